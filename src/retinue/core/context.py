@@ -1,0 +1,100 @@
+"""What a tool, hook or workflow can see and do."""
+
+from collections.abc import Awaitable, Callable, Iterable, Mapping
+from typing import Any, Protocol, TypeVar, overload
+
+from retinue.core.messages import Message
+from retinue.core.usage import Usage
+
+T = TypeVar("T")
+Output_co = TypeVar("Output_co", covariant=True)
+
+
+class Callee(Protocol[Output_co]):
+    """A member, as far as the core needs to know one."""
+
+    @property
+    def name(self) -> str: ...
+
+    def _typed(self, output: object) -> Output_co: ...
+
+
+class Context(Protocol):
+    """The place in a tree where your code is running. Name it as a parameter's type to receive it in a tool."""
+
+    @property
+    def run_id(self) -> str:
+        """The id of this member's run."""
+
+    @property
+    def root_run_id(self) -> str:
+        """The id that `Runner` knows the tree by."""
+
+    @property
+    def path(self) -> tuple[str, ...]:
+        """Member names, from the root to here."""
+
+    @property
+    def session_id(self) -> str | None: ...
+
+    @property
+    def user_id(self) -> str | None: ...
+
+    @property
+    def metadata(self) -> dict[str, Any] | None:
+        """The run's labels, read-only."""
+
+    @property
+    def dependencies(self) -> Mapping[str, Any]:
+        """Live objects, which are never stored."""
+
+    @property
+    def state(self) -> dict[str, Any]:
+        """The tree's stored JSON dict. It lasts through a session."""
+
+    @property
+    def history(self) -> tuple[Message, ...]:
+        """The messages that came before this run's input. A delegate has none."""
+
+    @property
+    def usage(self) -> Usage:
+        """What the whole tree has used so far."""
+
+    @property
+    def read_only(self) -> bool:
+        """Whether this member, or one above it, is read-only."""
+
+    @property
+    def idempotency_key(self) -> str:
+        """Unique to this call, and the same on every retry and resume of it."""
+
+    @property
+    def _scratch(self) -> dict[str, Any]:
+        """Like `state`, but for Retinue's own tools, and it lasts for one tree only."""
+
+    async def call(self, member: Callee[T], input: object, *, key: str | None = None) -> T:
+        """Run a member beneath this one. Give a `key` if the input may differ when the run is resumed."""
+
+    async def map(self, member: Callee[T], inputs: Iterable[object], *, concurrency: int | None = None) -> list[T]:
+        """Run a member on every input at once. A failure that `on_error` contains is left out of the list."""
+
+    @overload
+    async def step(
+        self, function: Callable[..., Awaitable[T]], /, *args: Any, key: str | None = None, idempotent: bool = False
+    ) -> T: ...
+
+    @overload
+    async def step(
+        self, function: Callable[..., T], /, *args: Any, key: str | None = None, idempotent: bool = False
+    ) -> T: ...
+
+    async def step(
+        self, function: Callable[..., Any], /, *args: Any, key: str | None = None, idempotent: bool = False
+    ) -> Any:
+        """Call a function once, and store its result for any resume."""
+
+    async def ask(self, question: str) -> Any:
+        """Pause the run until a person replies."""
+
+    def emit(self, name: str, data: object = None) -> None:
+        """Put a `CustomEvent` in the stream."""

@@ -1,0 +1,93 @@
+"""The exceptions that Retinue raises."""
+
+import difflib
+from collections.abc import Iterable
+from typing import Literal
+
+ModelErrorKind = Literal[
+    "authentication",
+    "bad_request",
+    "connection",
+    "context_window",
+    "overloaded",
+    "protocol",
+    "rate_limit",
+    "refusal",
+    "server",
+    "timeout",
+    "too_large",
+    "truncated",
+]
+
+
+class RetinueError(Exception):
+    """The base of every error that Retinue raises."""
+
+
+class ConfigError(RetinueError):
+    """A definition or an argument is wrong. The message says how to mend it."""
+
+
+class RunError(RetinueError):
+    """A run failed. `path` names the member that failed, and `__cause__` is the original exception."""
+
+    def __init__(self, message: str, *, path: tuple[str, ...] = (), run_id: str = "") -> None:
+        super().__init__(message)
+        self.path = path
+        self.run_id = run_id
+
+    def __str__(self) -> str:
+        return f"{' > '.join(self.path)}: {self.args[0]}" if self.path else str(self.args[0])
+
+
+class LimitError(RunError):
+    """A run reached one of its limits."""
+
+
+class StuckError(RunError):
+    """A run went round in circles."""
+
+
+class ModelError(RetinueError):
+    """A model call failed. `status` is the HTTP status, where there was one."""
+
+    def __init__(self, message: str, *, status: int | None = None, kind: ModelErrorKind = "server") -> None:
+        super().__init__(message)
+        self.status = status
+        self.kind = kind
+
+
+class ToolError(RetinueError):
+    """Raised by a tool to tell the model what to correct. It does not fail the run."""
+
+
+class BusyError(RetinueError):
+    """The run is alive elsewhere, or the session is waiting for an answer."""
+
+
+class NotFoundError(RetinueError):
+    """There is no such run or session, or it belongs to another user."""
+
+
+class ReplayError(RetinueError):
+    """The code no longer matches the run's journal."""
+
+
+class PausedError(RetinueError):
+    """The run has no output yet, because it is waiting for an answer."""
+
+
+class StoreError(RetinueError):
+    """The journal cannot be read or written."""
+
+
+def suggestion(word: str, choices: Iterable[str]) -> str:
+    """A sentence to append to an error about a name that is not among `choices`."""
+    choices = list(choices)
+    if close := difflib.get_close_matches(word, choices, n=1):
+        return f" Did you mean {close[0]!r}?"
+    return f" Choose from: {', '.join(map(repr, choices))}." if choices else ""
+
+
+def missing_extra(extra: str, feature: str) -> ConfigError:
+    return ConfigError(f"{feature} needs the '{extra}' extra. In Retinue's folder, run: pip install \".[{extra}]\"")

@@ -1,0 +1,241 @@
+"""One family of events for every member. All but the deltas are also the journal's entries."""
+
+import re
+from typing import Any, Literal
+
+from msgspec import Struct
+
+from retinue.core.failures import Failure
+from retinue.core.files import File
+from retinue.core.jsonio import dumps
+from retinue.core.messages import Message, ModelResponse
+from retinue.core.pauses import Request
+from retinue.core.usage import NO_USAGE, Usage
+from retinue.core.values import to_json
+
+ToolStatus = Literal["ok", "error", "denied", "failed", "unknown"]
+
+
+def _tag(name: str) -> str:
+    return re.sub(r"(?<!^)(?=[A-Z])", "_", name.removesuffix("Event")).lower()
+
+
+class Event(Struct, frozen=True, tag=_tag, omit_defaults=True):
+    """Something that happened in a tree.
+
+    `seq` rises through the tree and across resumes, with gaps. `time` is in seconds since the epoch.
+    `step` is an opaque key that the events of one call share within their run. On a run's own start and end, it is
+    the key of the parent's step that called it; a step inside another has the outer key and "/" as its prefix.
+    """
+
+    run_id: str = ""
+    parent_run_id: str | None = None
+    root_run_id: str = ""
+    path: tuple[str, ...] = ()
+    session_id: str | None = None
+    user_id: str | None = None
+    metadata: dict[str, Any] | None = None
+    seq: int = 0
+    time: float = 0.0
+    step: str = ""
+
+    @property
+    def type(self) -> str:
+        """The name in snake case, such as "run_completed"."""
+        return str(self.__struct_config__.tag)
+
+    def to_dict(self) -> dict[str, Any]:
+        """Every field as JSON values, and `type`."""
+        return {"type": self.type, **_fields(self)}
+
+    def to_json(self) -> str:
+        return dumps(self.to_dict()).decode()
+
+
+def _fields(struct: Struct) -> dict[str, Any]:
+    return {name: public_json(getattr(struct, name)) for name in struct.__struct_fields__}
+
+
+def public_json(value: object) -> Any:
+    """A value as JSON for people and other programs: no field is left out for having its default."""
+    if value is None or type(value) in (str, int, float, bool):
+        return value
+    if isinstance(value, Usage):
+        return value.to_dict()
+    if isinstance(value, list | tuple):
+        return [public_json(item) for item in value]
+    if isinstance(value, Struct) and type(value).__module__.startswith("retinue."):
+        return _fields(value)
+    return to_json(value)
+
+
+class RunStartedEvent(Event, frozen=True, kw_only=True):
+    """An attempt at a run began. A `resumed` one does not repeat the input."""
+
+    kind: str
+    input: Any = None
+    resumed: bool = False
+
+
+class RunCompletedEvent(Event, frozen=True, kw_only=True):
+    """A run gave its output. `usage` covers the run and everything beneath it."""
+
+    output: Any = None
+    usage: Usage = NO_USAGE
+
+
+class RunFailedEvent(Event, frozen=True, kw_only=True):
+    """An attempt at a run failed. `error.path` says where the failure began."""
+
+    error: Failure
+    usage: Usage = NO_USAGE
+
+
+class RunPausedEvent(Event, frozen=True, kw_only=True):
+    """An attempt at a run ended to wait for the answers to `pending`, the requests at or beneath it."""
+
+    pending: tuple[Request, ...] = ()
+    usage: Usage = NO_USAGE
+
+
+class RunCancelledEvent(Event, frozen=True, kw_only=True):
+    """An attempt at a run was stopped. With the reason "interrupted", its process ended and the run can go on."""
+
+    reason: Literal["cancelled", "interrupted"] = "cancelled"
+    usage: Usage = NO_USAGE
+
+
+class TextDeltaEvent(Event, frozen=True):
+    """A piece of a model's reply. It is not stored."""
+
+    text: str = ""
+
+
+class ReasoningDeltaEvent(Event, frozen=True):
+    """A piece of a model's reasoning. It is not stored."""
+
+    text: str = ""
+
+
+class TextResetEvent(Event, frozen=True):
+    """The model call is starting over: drop the text and reasoning that it has streamed. It is not stored."""
+
+
+class ModelCallStartedEvent(Event, frozen=True, kw_only=True):
+    """A model was called. `instructions` is None if they are those of the run's last call with this purpose."""
+
+    model: str
+    provider: str
+    purpose: Literal["reply", "speaker", "summary"] = "reply"
+    instructions: str | None = None
+
+
+class ModelCallCompletedEvent(Event, frozen=True, kw_only=True):
+    """A model replied. `routing` holds the positions of the tool calls that only pass the conversation on."""
+
+    response: ModelResponse
+    purpose: Literal["reply", "speaker", "summary"] = "reply"
+    routing: tuple[int, ...] = ()
+
+    @property
+    def usage(self) -> Usage:
+        return self.response.usage
+
+
+class ToolCallStartedEvent(Event, frozen=True, kw_only=True):
+    """A tool began. A call that was denied, or whose arguments were wrong, completes without starting."""
+
+    call_id: str
+    tool: str
+    arguments: dict[str, Any]
+
+
+class ToolCallCompletedEvent(Event, frozen=True, kw_only=True):
+    """A tool call got the result that the model sees.
+
+    `status` is "ok", "error" (the model should correct it), "denied", "failed" (a contained failure) or "unknown".
+    """
+
+    call_id: str
+    tool: str
+    result: Any = None
+    status: ToolStatus = "ok"
+    files: tuple[File, ...] = ()
+
+
+class StepStartedEvent(Event, frozen=True, kw_only=True):
+    """A `ctx.step` began."""
+
+    name: str
+
+
+class StepCompletedEvent(Event, frozen=True, kw_only=True):
+    """A `ctx.step` returned."""
+
+    name: str
+    result: Any = None
+
+
+class CallFailedEvent(Event, frozen=True, kw_only=True):
+    """A model call, tool call or step raised. `usage` is set if the model was paid for an unusable reply."""
+
+    error: Failure
+    usage: Usage | None = None
+
+
+class CallInterruptedEvent(Event, frozen=True, kw_only=True):
+    """A model call, tool call or step that had started was stopped, by a pause or else by a cancel."""
+
+    paused: bool = False
+
+
+class FailureContainedEvent(Event, frozen=True, kw_only=True):
+    """A failure was reported, ignored, or caught by a workflow, and the run went on."""
+
+    error: Failure
+    action: Literal["report", "ignore", "caught"]
+
+
+class InputRequestedEvent(Event, frozen=True, kw_only=True):
+    """Something asked for a person."""
+
+    request: Request
+
+
+class InputAnsweredEvent(Event, frozen=True, kw_only=True):
+    """A request was answered. `approved` is None for a question or an `Outcome`; `value` is the reply or reason."""
+
+    request_id: str
+    approved: bool | None = None
+    value: Any = None
+
+
+class MessageEvent(Event, frozen=True, kw_only=True):
+    """A message that is neither a model's reply nor a tool's result joined the run's conversation."""
+
+    message: Message
+
+
+class HistoryCondensedEvent(Event, frozen=True, kw_only=True):
+    """From here on the model sees `summary` in place of all but the last `kept` messages."""
+
+    summary: str
+    kept: int
+
+
+class HandoffEvent(Event, frozen=True, kw_only=True):
+    """The conversation passed from one member to another."""
+
+    source: str
+    target: str
+
+
+class CustomEvent(Event, frozen=True, kw_only=True):
+    """From `ctx.emit`."""
+
+    name: str
+    data: Any = None
+
+
+RUN_ENDINGS = (RunCompletedEvent, RunFailedEvent, RunPausedEvent, RunCancelledEvent)
+TRANSIENT = (TextDeltaEvent, ReasoningDeltaEvent, TextResetEvent)

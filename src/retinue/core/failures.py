@@ -1,0 +1,74 @@
+"""A failure as data, so that it can be stored, and raised again on a replay without pickling."""
+
+from collections.abc import Iterator
+
+from msgspec import Struct
+
+from retinue.core.errors import LimitError, ModelError, RunError, StuckError
+
+
+class Failure(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """Where a run failed and why. `type` and `detail` are the original exception's class name and text."""
+
+    path: tuple[str, ...]
+    message: str
+    type: str
+    detail: str = ""
+    module: str = ""
+    status: int | None = None
+    kind: str | None = None
+
+    def __str__(self) -> str:
+        return f"{' > '.join(self.path)}: {self.message}"
+
+
+def describe(error: BaseException) -> str:
+    text = str(error)
+    return f"{type(error).__name__}: {text}" if text else type(error).__name__
+
+
+def failure_of(error: RunError) -> Failure:
+    cause = error if isinstance(error, LimitError | StuckError) else error.__cause__ or error
+    plain = len(cause.args) == 1 and isinstance(cause.args[0], str)
+    return Failure(
+        path=error.path,
+        message=error.args[0],
+        type=type(cause).__name__,
+        detail="" if cause is error else cause.args[0] if plain else str(cause),
+        module=type(cause).__module__,
+        status=cause.status if isinstance(cause, ModelError) else None,
+        kind=cause.kind if isinstance(cause, ModelError) else None,
+    )
+
+
+def error_of(failure: Failure, run_id: str) -> RunError:
+    """The error that `failure` describes. Its cause has the original's class, if that is loaded, and its text."""
+    kind = next(
+        (c for c in _subclasses(Exception) if (c.__module__, c.__name__) == (failure.module, failure.type)), None
+    )
+    if kind is not None and issubclass(kind, RunError) and not failure.detail:
+        return kind(failure.message, path=failure.path, run_id=run_id)
+    error = RunError(failure.message, path=failure.path, run_id=run_id)
+    error.__cause__ = _rebuild(kind, failure)
+    return error
+
+
+def _rebuild(kind: type[Exception] | None, failure: Failure) -> Exception:
+    if kind is not None:
+        try:
+            cause = kind.__new__(kind)  # constructors differ, so none is called
+            cause.args = (failure.detail,) if failure.detail else ()
+            if isinstance(cause, ModelError):
+                vars(cause).update(status=failure.status, kind=failure.kind)
+            str(cause)
+        except (TypeError, AttributeError):
+            pass  # the class needs fields that were not stored
+        else:
+            return cause
+    return RuntimeError(f"{failure.type}: {failure.detail}")
+
+
+def _subclasses(base: type[Exception]) -> Iterator[type[Exception]]:
+    yield base
+    for child in reversed(base.__subclasses__()):
+        yield from _subclasses(child)

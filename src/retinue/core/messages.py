@@ -1,0 +1,93 @@
+"""What is said to a model and what it says back, in a form that belongs to no provider."""
+
+from collections.abc import Hashable
+from functools import cached_property
+from typing import Any, Literal
+
+from msgspec import Struct
+
+from retinue.core.files import File
+from retinue.core.usage import NO_USAGE, Usage
+
+FinishReason = Literal["stop", "length", "refusal"]
+
+
+class Reasoning(Struct, frozen=True, omit_defaults=True):
+    """A piece of a model's reasoning. `data` is private to `provider`, and is sent back to it alone, unchanged."""
+
+    text: str = ""
+    provider: str = ""
+    data: Any = None
+
+
+class ToolCall(Struct, frozen=True, omit_defaults=True):
+    """A model's request to call a tool. `malformed` holds the argument text if it was not a JSON object."""
+
+    name: str
+    arguments: dict[str, Any] = {}
+    id: str = ""
+    malformed: str | None = None
+
+
+class Message(Struct, frozen=True, omit_defaults=True, dict=True):
+    """One message of a conversation.
+
+    `author` is the member that said it. A `note` comes from the runtime, in the user's role.
+    A tool message answers the call `call_id` of the tool `tool`.
+    """
+
+    role: Literal["user", "assistant", "tool"]
+    text: str = ""
+    author: str | None = None
+    files: tuple[File, ...] = ()
+    tool_calls: tuple[ToolCall, ...] = ()
+    reasoning: tuple[Reasoning, ...] = ()
+    call_id: str = ""
+    tool: str = ""
+    is_error: bool = False
+    note: bool = False
+
+    @cached_property
+    def _wire(self) -> dict[Hashable, Any]:
+        """Each codec's encoding of this message, so that it is encoded once and not once per request."""
+        return {}
+
+    def __str__(self) -> str:
+        return self.text
+
+
+class ToolSpec(Struct, frozen=True, dict=True):
+    """A tool as a model sees it. `parameters` is the JSON Schema of an object."""
+
+    name: str
+    description: str
+    parameters: dict[str, Any]
+
+    @cached_property
+    def _wire(self) -> dict[Hashable, Any]:
+        return {}
+
+
+class ModelRequest(Struct, kw_only=True):
+    """One call to a model. A `before_model` hook may edit it, for this call only.
+
+    `tool_choice` is "auto", "none", "required" or a tool's name. `output_schema` describes a JSON object.
+    `metadata` is never sent to the provider.
+    """
+
+    instructions: str = ""
+    messages: list[Message] = []
+    tools: tuple[ToolSpec, ...] = ()
+    tool_choice: str | None = None
+    output_schema: dict[str, Any] | None = None
+    metadata: dict[str, Any] | None = None
+
+
+class ModelResponse(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """A model's reply."""
+
+    text: str = ""
+    tool_calls: list[ToolCall] = []
+    reasoning: list[Reasoning] = []
+    usage: Usage = NO_USAGE
+    finish_reason: FinishReason = "stop"
