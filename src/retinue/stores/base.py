@@ -170,8 +170,10 @@ class Store(ABC):
     async def session(self, session_id: str) -> SessionRow | None: ...
 
     @abstractmethod
-    async def turns(self, session_id: str, skip: int = 0) -> list[tuple[Turn, RunRow | None, list[Entry]]]:
-        """The session's turns after the first `skip`, each with its run's row and journal unless that was deleted."""
+    async def turns(
+        self, session_id: str, skip: int = 0, *, journals: bool = True
+    ) -> list[tuple[Turn, RunRow | None, list[Entry]]]:
+        """The session's turns after the first `skip`, with each run's row and journal if asked for and not deleted."""
 
     @abstractmethod
     async def signal(self, run_id: str, data: bytes) -> None:
