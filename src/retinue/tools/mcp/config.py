@@ -1,0 +1,183 @@
+"""Reads the `mcpServers` JSON of Claude, Cursor, VS Code and their kin into MCPServer's arguments."""
+
+import difflib
+import json
+import os
+import re
+import shlex
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from retinue.core.errors import ConfigError
+
+_OPTIONS = ("command", "args", "env", "cwd", "url", "headers", "timeout")
+_POLICIES = ("include", "exclude", "prefix", "requires_approval", "trusted")
+_ALIASES = {
+    "serverUrl": "url",
+    "httpUrl": "url",
+    "includeTools": "include",
+    "tools": "include",
+    "excludeTools": "exclude",
+    "disabledTools": "exclude",
+    "requiresApproval": "requires_approval",
+}
+_OTHER_KEYS = ("type", "transport", "transportType", "disabled", "enabled", "envFile", "trust")
+_TRANSPORTS = ("stdio", "local", "http", "streamablehttp", "sse", "remote")
+_LONGEST_SECONDS = 3600  # apps that count in seconds stop here, so a greater timeout is in milliseconds
+
+_STRING = r'("(?:[^"\\]|\\.)*")'
+_COMMENT = re.compile(rf"{_STRING}|//[^\r\n]*|/\*.*?\*/", re.DOTALL)
+_TRAILING_COMMA = re.compile(rf"{_STRING}|,(?=\s*[}}\]])", re.DOTALL)
+_VARIABLE = re.compile(r"\$\{(?:(env|input):)?([^{}:]+)(?::-([^{}]*))?\}")
+
+
+def read_entries(source: str | os.PathLike[str] | Mapping[str, Any]) -> tuple[Mapping[str, Any], Path]:
+    """The servers' entries by name, and the folder that `${workspaceFolder}` stands for."""
+    if isinstance(source, Mapping):
+        return _entries(source), Path.cwd()
+    if not isinstance(source, str | os.PathLike) or os.fspath(source).lstrip().startswith("{"):
+        raise ConfigError("load_mcp_servers takes the path of a JSON file, or a dict.")
+    path = Path(source).expanduser().absolute()
+    folder = path.parent.parent if path.parent.name in (".vscode", ".cursor", ".gemini", ".roo") else path.parent
+    text = _read(path)
+    for pattern in (_COMMENT, _TRAILING_COMMA):
+        # Blanked and not removed, so that an error's line and column stay true.
+        text = pattern.sub(lambda found: found[1] or re.sub(r"\S", " ", found[0]), text)
+    try:
+        return _entries(json.loads(text, object_pairs_hook=_without_repeats)), folder
+    except json.JSONDecodeError as error:
+        problem = f"line {error.lineno}, column {error.colno} is not valid JSON ({error.msg})."
+    except ConfigError as error:
+        problem = str(error)
+    raise ConfigError(f"{path}: {problem}")  # outside the handler: the JSON error holds the file's text
+
+
+def _read(path: Path) -> str:
+    try:
+        data = path.read_bytes()
+        return data.decode(json.detect_encoding(data))
+    except OSError as error:
+        problem = error.strerror
+    except UnicodeDecodeError:
+        problem = "it is not Unicode text. Save it as UTF-8"
+    raise ConfigError(f"Cannot read {path}: {problem}.")
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    found: dict[str, Any] = {}
+    for key, value in pairs:
+        if found.setdefault(key, value) != value:
+            raise ConfigError(f"{key!r} is given twice, with different values. Remove or rename one.")
+    return found
+
+
+def _entries(document: object) -> Mapping[str, Any]:
+    if isinstance(document, Mapping):
+        if isinstance(document.get("mcp"), Mapping) and "servers" in document["mcp"]:
+            document = document["mcp"]
+        for key in ("mcpServers", "servers", "mcp_servers"):
+            if key in document:
+                if isinstance(document[key], Mapping):
+                    return dict(document[key])
+                raise ConfigError(f"{key!r} must map each server's name to its settings.")
+        places = {"command", "url", "serverUrl", "httpUrl"}
+        if all(isinstance(entry, Mapping) and places & entry.keys() for entry in document.values()):
+            return document
+    raise ConfigError('No MCP servers are listed. Expected {"mcpServers": {"name": {"command": ...}}}.')
+
+
+def is_enabled(entry: object) -> bool:
+    return not isinstance(entry, Mapping) or (_flag(entry, "enabled", True) and not _flag(entry, "disabled", False))
+
+
+def _flag(entry: Mapping[str, Any], key: str, default: bool) -> bool:
+    value = entry.get(key)
+    if value is None:
+        return default
+    if str(value).lower() not in ("true", "false", "1", "0"):
+        raise ConfigError(f"{key} must be true or false.")
+    return str(value).lower() in ("true", "1")
+
+
+def read_options(entry: object, folder: Path) -> dict[str, Any]:
+    """One entry as MCPServer's keyword arguments."""
+    if not isinstance(entry, Mapping):
+        raise ConfigError('Its settings must be a mapping, such as {"command": "npx", "args": [...]}.')
+    _check_keys(entry)
+    options = {_ALIASES.get(key, key): value for key, value in entry.items() if value is not None}
+    options = {key: _expand(value, folder) for key, value in options.items() if key in _OPTIONS + _POLICIES}
+    if entry.get("envFile") and isinstance(env := options.get("env", {}), Mapping):
+        options["env"] = {**_read_env_file(folder / _expand(str(entry["envFile"]), folder)), **env}
+    if isinstance(command := options.get("command"), str) and not options.get("args"):
+        options["command"] = command = _split(command)
+    if isinstance(command, list) and command and not options.get("args"):
+        options["command"], *options["args"] = command
+    if isinstance(cwd := options.get("cwd"), str) and cwd:
+        options["cwd"] = folder / os.path.expanduser(cwd)
+    if isinstance(timeout := options.get("timeout"), int | float) and timeout > _LONGEST_SECONDS:
+        options["timeout"] = timeout / 1000
+    return options
+
+
+def _check_keys(entry: Mapping[str, Any]) -> None:
+    # Other apps' settings are ignored, but a misspelt `requires_approval` must not be.
+    known = [*_OPTIONS, *_POLICIES, *_ALIASES, *_OTHER_KEYS]
+    for key in entry:
+        if key not in known and (close := difflib.get_close_matches(str(key).lower(), known, n=1, cutoff=0.8)):
+            raise ConfigError(f"{key!r} is not a setting. Did you mean {close[0]!r}?")
+    transport = entry.get("type") or entry.get("transport") or entry.get("transportType") or "stdio"
+    if re.sub(r"[-_]", "", str(transport).lower()) not in _TRANSPORTS:
+        raise ConfigError("Its type must be 'stdio', 'http' or 'sse'.")
+
+
+def _split(command: str) -> list[str]:
+    """Cursor takes a whole command line as the command."""
+    if os.path.exists(os.path.expanduser(command)) or "\\" in command:
+        return [command]
+    try:
+        return shlex.split(command) or [command]
+    except ValueError:
+        raise ConfigError("Its command has a quote that is not closed.") from None
+
+
+def _expand(value: Any, folder: Path) -> Any:
+    if isinstance(value, str):
+        return _VARIABLE.sub(lambda found: _variable(*found.groups(), folder=folder), value)
+    if isinstance(value, Mapping):
+        return {key: _expand(item, folder) for key, item in value.items() if item is not None}
+    if isinstance(value, list | tuple):
+        return [_expand(item, folder) for item in value]
+    return value
+
+
+def _variable(*reference: Any, folder: Path) -> str:
+    source, name, default = reference
+    if source == "input":
+        raise ConfigError(f"Only VS Code can prompt for ${{input:{name}}}. Write ${{env:NAME}}, and set NAME.")
+    built_in = {
+        "workspaceFolder": str(folder),
+        "workspaceFolderBasename": folder.name,
+        "userHome": os.path.expanduser("~"),
+        "pathSeparator": os.sep,
+        "/": os.sep,
+    }
+    if source is None and name in built_in:
+        return built_in[name]
+    if default is not None:
+        return os.environ.get(name) or str(default)
+    if name not in os.environ:
+        raise ConfigError(f"The environment variable {name} is not set. Set it, or write ${{{name}:-default}}.")
+    return os.environ[name]
+
+
+def _read_env_file(path: Path) -> dict[str, str]:
+    env = {}
+    for number, line in enumerate(_read(path).splitlines(), 1):
+        if not line.strip() or line.lstrip().startswith("#"):
+            continue
+        found = re.fullmatch(r"""\s*(?:export\s+)?([\w.]+)\s*=\s*(?:"(.*?)"|'(.*?)'|(.*?))(?:\s+#.*)?\s*""", line)
+        if found is None:
+            raise ConfigError(f"{path}: line {number} is not NAME=value.")
+        env[found[1]] = found[2] or found[3] or found[4] or ""
+    return env

@@ -1,0 +1,90 @@
+"""An MCP server's names, schemas and results, in the forms that models accept."""
+
+import base64
+import binascii
+import json
+import zlib
+from collections import Counter
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from retinue.core.errors import ToolError
+from retinue.core.files import File
+from retinue.core.jsonio import as_text
+from retinue.tools.base import MAX_NAME, safe_name
+from retinue.tools.mcp.endpoint import Endpoint
+
+if TYPE_CHECKING:
+    from mcp import types
+
+_VIEWABLE = ("image/png", "image/jpeg", "image/gif", "image/webp", "application/pdf")
+
+
+def safe_names(names: Sequence[str], prefix: str) -> dict[str, str]:
+    """A distinct safe name for each tool. It does not depend on their order, as a resume must find the same."""
+    if prefix and not prefix.endswith(("_", "-")):
+        prefix += "_"
+    safe = {name: safe_name(prefix + name) for name in names}
+    uses = Counter(safe.values())
+    for name, spelling in safe.items():
+        if uses[spelling] > 1 and spelling != prefix + name:
+            safe[name] = f"{spelling[: MAX_NAME - 9]}_{zlib.crc32(name.encode()):08x}"
+    return safe
+
+
+def is_callable(tool: "types.Tool") -> bool:
+    """Whether it takes a plain call. Some run only as MCP tasks."""
+    return tool.execution is None or tool.execution.task_support != "required"
+
+
+def parameters(tool: "types.Tool") -> dict[str, Any]:
+    # Some providers refuse "$schema", and some an object without "properties".
+    schema = {key: value for key, value in tool.input_schema.items() if key != "$schema"}
+    return {**schema, "type": "object", "properties": schema.get("properties") or {}}
+
+
+def sendable(arguments: dict[str, Any]) -> dict[str, Any]:
+    """The server checks the arguments. Here they only have to fit the wire, which other runs share."""
+    try:
+        json.dumps(arguments, ensure_ascii=False, allow_nan=False).encode()
+    except ValueError:
+        raise ToolError("The arguments hold broken Unicode, or a number that is not finite.") from None
+    return dict(arguments)
+
+
+def result_value(result: "types.CallToolResult", endpoint: Endpoint) -> object:
+    """Text, or a list of texts and Files. Raises ToolError for a result that the server marks as an error."""
+    parts = [_part(block) for block in result.content]
+    if result.structured_content is not None and not any(block.type == "text" for block in result.content):
+        parts.insert(0, as_text(result.structured_content))
+    text = "\n".join(part for part in parts if isinstance(part, str))
+    if result.is_error:
+        raise ToolError(endpoint.redact(text) or "The tool failed and gave no reason.")
+    return parts if any(isinstance(part, File) for part in parts) else text
+
+
+def _part(block: "types.ContentBlock") -> str | File:
+    if block.type == "text":
+        return block.text
+    if block.type == "resource_link":
+        about = f": {block.description}" if block.description else ""
+        return f"[Link to {block.name} at {block.uri}{about}]"
+    if block.type != "resource":
+        return _binary(block.data, block.mime_type, None)
+    resource = block.resource
+    if hasattr(resource, "text"):
+        return str(resource.text)
+    return _binary(resource.blob, resource.mime_type or "application/octet-stream", resource.uri.rpartition("/")[2])
+
+
+def _binary(encoded: str, media_type: str, name: str | None) -> str | File:
+    media_type = media_type.partition(";")[0].strip().lower().replace("image/jpg", "image/jpeg")
+    try:
+        data = base64.b64decode(encoded)
+    except (binascii.Error, ValueError):
+        return f"[The tool returned {media_type} data that is not valid base64.]"
+    if media_type in _VIEWABLE and data:
+        return File(media_type=media_type, data=data, name=name or None)
+    if media_type.startswith("text/") or media_type.endswith(("json", "xml")):
+        return data.decode(errors="replace")
+    return f"[The tool returned {len(data)} bytes of {media_type}, which cannot be shown.]"

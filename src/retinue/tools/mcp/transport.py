@@ -1,0 +1,152 @@
+"""The SDK's transports, set up so that a server's end is noticed and its secrets stay out of the logs."""
+
+import contextlib
+import logging
+import os
+import threading
+from collections import deque
+from collections.abc import AsyncIterator, Callable
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import Any, Self
+
+import anyio
+import httpx2
+from mcp.client.sse import sse_client
+from mcp.client.stdio import StdioServerParameters, stdio_client
+from mcp.client.streamable_http import streamable_http_client
+
+from retinue.tools.mcp.endpoint import Endpoint
+
+logger = logging.getLogger("retinue.mcp")
+
+_LARGEST_MESSAGE = 64 * 2**20  # the SDK's default of 1 MiB is less than a screenshot
+
+Streams = tuple[Any, Any]
+
+
+@dataclass
+class Exchange:
+    """The request that this task is making. `status` is the HTTP status of its answer, which the SDK drops."""
+
+    endpoint: Endpoint
+    status: int | None = None
+
+
+# The SDK sends each message in its sender's context.
+EXCHANGE: ContextVar[Exchange | None] = ContextVar("retinue_mcp_exchange", default=None)
+
+
+def _redact(record: logging.LogRecord) -> bool:
+    if exchange := EXCHANGE.get():
+        # A traceback would quote what the server sent.
+        record.msg, record.args, record.exc_info = exchange.endpoint.redact(record.getMessage()), (), None
+    return True
+
+
+for _name in ("mcp.client.stdio", "mcp.client.streamable_http", "mcp.client.sse", "httpx2"):
+    logging.getLogger(_name).addFilter(_redact)
+
+
+class ErrorOutput:
+    """A server's stderr. It is logged at DEBUG, and its last lines explain a crash."""
+
+    def __init__(self, endpoint: Endpoint) -> None:
+        self._endpoint = endpoint
+        self._lines: deque[str] = deque(maxlen=12)
+        self._reader: threading.Thread | None = None
+
+    def open(self) -> Any:
+        source, sink = os.pipe()
+        self._reader = threading.Thread(target=self._read, args=(source,), name="retinue-mcp-stderr", daemon=True)
+        self._reader.start()
+        return open(sink, "w")
+
+    def _read(self, source: int) -> None:
+        with open(source, encoding="utf-8", errors="replace") as pipe:
+            while line := pipe.readline(2**20):
+                if line := self._endpoint.redact(line).rstrip()[:500]:
+                    self._lines.append(line)
+                    logger.debug("%s: %s", self._endpoint.label, line)
+
+    async def last_words(self) -> str:
+        """A sentence to append to an error."""
+        with anyio.move_on_after(0.5):  # a process that it started may keep the pipe open
+            while self._reader and self._reader.is_alive():
+                await anyio.sleep(0.01)
+        lines = "".join(f"\n  {line}" for line in self._lines.copy())
+        return f" It last wrote:{lines}" if lines else ""
+
+
+@asynccontextmanager
+async def stdio(endpoint: Endpoint, errors: ErrorOutput) -> AsyncIterator[Streams]:
+    # The SDK adds only HOME, PATH and the like to `env`, so the server inherits no keys.
+    parameters = StdioServerParameters(
+        command=endpoint.command or "", args=list(endpoint.args), env=dict(endpoint.env), cwd=endpoint.cwd
+    )
+    with errors.open() as pipe:
+        async with stdio_client(parameters, errlog=pipe) as streams:
+            pipe.close()  # the server has its own copy
+            yield streams
+
+
+@asynccontextmanager
+async def streamable_http(endpoint: Endpoint) -> AsyncIterator[Streams]:
+    async with (
+        _http_client(dict(endpoint.headers)) as client,
+        streamable_http_client(
+            endpoint.url or "", http_client=client, max_sse_event_size=_LARGEST_MESSAGE, keep_open_on_network_error=True
+        ) as streams,
+    ):
+        yield streams
+
+
+def sse(endpoint: Endpoint) -> AbstractAsyncContextManager[Streams]:
+    """The transport that came before streamable HTTP."""
+    return sse_client(
+        endpoint.url or "",
+        dict(endpoint.headers),
+        httpx_client_factory=_http_client,
+        max_sse_event_size=_LARGEST_MESSAGE,
+    )
+
+
+def _http_client(headers: dict[str, str] | None = None, timeout: object = None, auth: object = None) -> Any:
+    # No limit on reading: each request has its own.
+    limits = httpx2.Timeout(30, read=None, pool=None)
+    return httpx2.AsyncClient(headers=headers, timeout=limits, event_hooks={"response": [_note_status]})
+
+
+async def _note_status(response: httpx2.Response) -> None:
+    if response.request.method == "POST" and (exchange := EXCHANGE.get()):
+        exchange.status = response.status_code
+
+
+@asynccontextmanager
+async def watched(
+    transport: AbstractAsyncContextManager[Streams], on_end: Callable[[], None]
+) -> AsyncIterator[Streams]:
+    """`transport`, calling `on_end` when the server has no more to say."""
+    async with transport as (reader, writer):
+        yield _WatchedReader(reader, on_end), writer
+
+
+class _WatchedReader:
+    def __init__(self, reader: Any, on_end: Callable[[], None]) -> None:
+        self._reader = reader
+        self._on_end = on_end
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._reader, name)
+
+    def __aiter__(self) -> Any:
+        return aiter(self._reader)
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        self._on_end()
+        with contextlib.suppress(anyio.ClosedResourceError):
+            await self._reader.aclose()
