@@ -1,0 +1,44 @@
+"""The `retinue` command. Each command imports what it needs in its own body, so that `--help` is quick."""
+
+from typing import Annotated
+
+import typer
+
+from retinue.cli.exits import Commands
+from retinue.cli.run import run
+
+__all__ = ["main"]
+
+_COMMANDS = (run,)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(f"retinue {version('retinue')}")
+        raise typer.Exit
+
+
+def _retinue(
+    version: Annotated[
+        bool, typer.Option("--version", help="Print the version.", callback=_print_version, is_eager=True)
+    ] = False,
+) -> None:
+    """Run teams of LLM agents, and look at what they did."""
+
+
+def main() -> None:
+    app = typer.Typer(
+        cls=Commands,
+        callback=_retinue,
+        no_args_is_help=True,
+        add_completion=False,
+        rich_markup_mode=None,  # rich would double the time that help takes
+        pretty_exceptions_enable=False,  # they can show locals, and so keys
+        context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+        epilog="Exit codes: 0 completed, 1 failed, 2 bad usage or definition, 3 paused, 130 interrupted.",
+    )
+    for command in _COMMANDS:
+        app.command()(command)
+    app(prog_name="retinue")

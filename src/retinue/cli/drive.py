@@ -1,0 +1,120 @@
+"""Runs a member for a command: the live view, questions in place, Ctrl-C and the exit code.
+
+This module is heavy, so commands import it in their bodies.
+"""
+
+import contextlib
+import os
+import signal
+import threading
+from collections.abc import Iterator
+from typing import Any
+
+import typer
+
+from retinue.cli import exits
+from retinue.cli.asking import ask, say_command, say_how_to_answer
+from retinue.cli.invocation import Invocation
+from retinue.cli.options import at_terminal
+from retinue.cli.output import answer_text, emit, emit_json, say, stdout_kept_clean
+from retinue.core.errors import RunError
+from retinue.core.events import Event
+from retinue.engine.member import Member
+from retinue.engine.result import RunResult
+from retinue.engine.runner import Runner
+from retinue.engine.stream import Stream
+from retinue.view.displays import Display, open_display
+
+__all__ = ["Invocation", "drive", "follow", "settle"]
+
+
+def drive(member: Member[Any], input: object, invocation: Invocation, **options: Any) -> RunResult[Any]:
+    """Run `member` and print its answer. `options` are `Runner.run`'s. Raises typer.Exit unless it completes."""
+    dependencies = {**invocation.dependencies, **options.pop("dependencies", {})}
+    with stdout_kept_clean(), invocation.runner(member) as runner:
+        stream = runner.run(input, stream=True, dependencies=dependencies, **options)
+        return settle(runner, follow(stream, invocation), invocation, dependencies)
+
+
+def settle(
+    runner: Runner[Any], result: RunResult[Any], invocation: Invocation, dependencies: dict[str, object] | None = None
+) -> RunResult[Any]:
+    """Ask for what the run waits on until it ends, and print its answer. Raises typer.Exit unless it completes."""
+    while result.status == "paused":
+        answers = _answers(result, invocation)
+        stream = runner.resume(
+            result.run_id, answers=answers, dependencies=dependencies or invocation.dependencies, stream=True
+        )
+        result = follow(stream, invocation)
+    if result.status != "completed":
+        raise typer.Exit(exits.INTERRUPTED)
+    if not invocation.json:
+        emit(answer_text(result.output))
+    return result
+
+
+def _answers(result: RunResult[Any], invocation: Invocation) -> dict[str, object]:
+    code = exits.PAUSED
+    if at_terminal() and not invocation.json:
+        try:
+            answers = {request.id: ask(request) for request in result.pending}
+        except (KeyboardInterrupt, EOFError) as refusal:
+            code = exits.PAUSED if isinstance(refusal, EOFError) else exits.INTERRUPTED
+            say()
+        else:
+            say()
+            return answers
+    say_how_to_answer(invocation, result.run_id, result.pending)
+    raise typer.Exit(code)
+
+
+class _JsonLines(Display):
+    def show(self, event: Event) -> None:
+        emit_json(event.to_json())
+
+
+def follow(stream: Stream[Any], invocation: Invocation) -> RunResult[Any]:
+    """Show one attempt at a run. Raises typer.Exit if it fails."""
+    display = _JsonLines() if invocation.json else open_display()
+    try:
+        with _stoppable(stream, display, invocation), stream, display:
+            for event in stream:
+                display.show(event)
+    except RunError as error:
+        exits.report(error)
+        say_command(invocation, "try again from the step that failed", "resume", error.run_id or stream.run_id)
+        raise typer.Exit(exits.FAILED) from None
+    return stream.result
+
+
+@contextlib.contextmanager
+def _stoppable(stream: Stream[Any], display: Display, invocation: Invocation) -> Iterator[None]:
+    """Ctrl-C cancels the run. A second one, or SIGTERM, leaves at once, as a crash would: the run can be resumed."""
+    cancelling = False
+
+    def on_signal(number: int, _frame: object) -> None:
+        nonlocal cancelling
+        if number == signal.SIGINT and not cancelling:
+            cancelling = True
+            # Not here: the handler may have interrupted code that holds the stream's lock or stderr's.
+            threading.Thread(target=cancel, daemon=True).start()
+            return
+        try:
+            display.close()
+            say("Stopped without waiting for the calls in flight.")
+            say_command(invocation, "go on", "resume", stream.run_id)
+        finally:
+            os._exit(128 + number)  # a normal exit would wait for tools' threads
+
+    def cancel() -> None:
+        display.notice("Cancelling. Press Ctrl-C again to stop at once.")
+        stream.cancel()
+
+    # A shell starts a background job with SIGINT ignored, and means it to stay so.
+    numbers = [number for number in (signal.SIGINT, signal.SIGTERM) if signal.getsignal(number) != signal.SIG_IGN]
+    before = {number: signal.signal(number, on_signal) for number in numbers}
+    try:
+        yield
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)

@@ -1,0 +1,81 @@
+"""What a command was given, and the command line that carries on from it."""
+
+import os
+import re
+import shlex
+import shutil
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from retinue.cli.options import DB_VARIABLE, DEFAULT_DB, read_dependencies
+
+if TYPE_CHECKING:
+    from retinue.engine.member import Member
+    from retinue.engine.runner import Runner
+
+
+@dataclass(frozen=True, kw_only=True)
+class Invocation:
+    """The options as they were typed. `target` must load the same member in another process."""
+
+    target: str
+    db: str = DEFAULT_DB
+    model: str | None = None
+    deps: Sequence[str] | None = None
+    workspace: Path | None = None
+    json: bool = False
+
+    @cached_property
+    def dependencies(self) -> dict[str, object]:
+        return read_dependencies(self.deps, self.workspace)
+
+    def runner(self, member: "Member[Any]") -> "Runner[Any]":
+        from retinue.engine.runner import Runner
+
+        return Runner(member, db=self.db, model=self.model)
+
+    def command(self, verb: str, *arguments: str) -> str:
+        """A line for a shell in this folder. It holds no secret; `caveats` says what was left out."""
+        words = [*_program(), verb, self.target, *arguments]
+        if self.db != (os.environ.get(DB_VARIABLE) or DEFAULT_DB):
+            words += ["--db", _without_password(self.db)]
+        if self.model:
+            words += ["--model", self.model]
+        if self.workspace:
+            words += ["--workspace", str(self.workspace)]
+        for item in self.deps or ():
+            words += ["--dep", item.partition("=")[0]]
+        if self.json:
+            words.append("--json")
+        return shlex.join(words)
+
+    def caveats(self) -> list[str]:
+        notes = []
+        if hidden := [item.partition("=")[0] for item in self.deps or () if "=" in item]:
+            notes.append(
+                f"The value of --dep {', '.join(hidden)} is left out. A terminal asks for it;"
+                " elsewhere add =VALUE, or set a variable of that name."
+            )
+        if self.db != os.environ.get(DB_VARIABLE) and _without_password(self.db) != self.db:
+            notes.append("The database's password is left out. Set PGPASSWORD.")
+        return notes
+
+
+def _program() -> list[str]:
+    script = sys.argv[0]
+    if Path(script).stem != "retinue":
+        return [sys.executable, "-m", "retinue"]
+    on_path = shutil.which("retinue")
+    return ["retinue" if on_path and os.path.realpath(on_path) == os.path.realpath(script) else script]
+
+
+def _without_password(db: str) -> str:
+    if "://" not in db:
+        return db
+    address, _, query = re.sub(r"^(\w+://[^:/@]*):[^/]*@", r"\1@", db).partition("?")
+    kept = "&".join(pair for pair in query.split("&") if not pair.partition("=")[0].endswith("password"))
+    return f"{address}?{kept}" if kept else address

@@ -1,0 +1,121 @@
+"""Arguments and options that commands share, and how their text is read."""
+
+import os
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from retinue.cli.exits import TRACEBACK
+from retinue.core.errors import ConfigError
+
+DEFAULT_DB = ".retinue/runs.db"
+DB_VARIABLE = "RETINUE_DB"
+
+
+def _want_tracebacks(wanted: bool) -> bool:
+    if wanted:
+        os.environ[TRACEBACK] = "1"
+    return wanted
+
+
+Target = Annotated[str, typer.Argument(metavar="TARGET", help="file.py:name, module:name or an agent file.")]
+Task = Annotated[
+    str | None, typer.Argument(metavar="[TASK]", help="What to do. If it is - or left out, stdin is read.")
+]
+RunId = Annotated[str, typer.Argument(metavar="RUN_ID", help="A run's id, as `retinue runs` lists it.")]
+Db = Annotated[
+    str,
+    typer.Option("--db", metavar="PATH|URL", envvar=DB_VARIABLE, help="A SQLite file or a postgresql:// URL."),
+]
+ModelName = Annotated[
+    str | None,
+    typer.Option(
+        "--model", metavar="MODEL", help="provider:model or local, for members with none. Default: $RETINUE_MODEL."
+    ),
+]
+Dep = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--dep",
+        metavar="NAME[=VALUE]",
+        help="A dependency, never stored or shown. With no value, it is $NAME, or else asked for. Repeatable.",
+    ),
+]
+Metadata = Annotated[list[str] | None, typer.Option("--metadata", metavar="KEY=VALUE", help="A label. Repeatable.")]
+Workspace = Annotated[
+    Path | None,
+    typer.Option(
+        "--workspace",
+        metavar="FOLDER",
+        exists=True,
+        file_okay=False,
+        help="Where file and shell tools work. Default: the current folder.",
+    ),
+]
+Session = Annotated[str | None, typer.Option("--session", metavar="ID", help="The session to begin or continue.")]
+User = Annotated[str | None, typer.Option("--user", metavar="ID", help="The user to whom the run belongs.")]
+JsonEvents = Annotated[bool, typer.Option("--json", help="Print events as JSON lines, in place of the answer.")]
+Traceback = Annotated[bool, typer.Option("--traceback", callback=_want_tracebacks, help="Show an error's traceback.")]
+
+
+def read_pairs(items: Sequence[str] | None, flag: str) -> dict[str, str] | None:
+    """KEY=VALUE options as a dict, or None if there were none."""
+    pairs: dict[str, str] = {}
+    for item in items or ():
+        key, equals, value = item.partition("=")
+        if not key or not equals:
+            raise ConfigError(f"{flag} takes KEY=VALUE, not {item!r}.")
+        if pairs.setdefault(key, value) != value:
+            raise ConfigError(f"{flag} gives {key!r} two values. Keep one.")
+    return pairs or None
+
+
+def read_dependencies(items: Sequence[str] | None, workspace: Path | None = None) -> dict[str, object]:
+    """What --dep and --workspace give. No error repeats an item, which may be a secret."""
+    found: dict[str, object] = {}
+    for position, item in enumerate(items or (), 1):
+        name, equals, value = item.partition("=")
+        if not name or not (equals or name.isidentifier()):
+            raise ConfigError(f"--dep takes NAME=VALUE or NAME, and number {position} is neither.")
+        found[name] = value if equals else _unspoken(name)
+    if workspace is not None:
+        found["workspace"] = workspace.resolve()
+    return found
+
+
+def _unspoken(name: str) -> str:
+    if name in os.environ:
+        return os.environ[name]
+    if not at_terminal():
+        raise ConfigError(f"--dep {name} has no value. Write --dep {name}=VALUE, or set the variable {name}.")
+    import getpass
+
+    return getpass.getpass(f"Value of {name} (hidden): ", sys.stderr)
+
+
+def read_task(task: str | None) -> str:
+    if task is None and (sys.stdin is None or sys.stdin.isatty()):
+        raise ConfigError("There is no task. Give it in quotes as the last argument, or on stdin.")
+    if task is None or task == "-":
+        try:
+            task = sys.stdin.buffer.read().decode("utf-8-sig").rstrip("\r\n")
+        except UnicodeDecodeError:
+            raise ConfigError("The task on stdin is not UTF-8 text.") from None
+    if not task.strip():
+        raise ConfigError("The task is empty. Give it in quotes as the last argument, or on stdin.")
+    return task
+
+
+def existing_db(db: str) -> str:
+    """`db`, for a command that has no reason to create one."""
+    if "://" not in db and not os.path.exists(os.path.expanduser(db)):
+        raise ConfigError(f"There is no database at {db}. Go to the folder where the runs were made, or give --db.")
+    return db
+
+
+def at_terminal() -> bool:
+    """Whether there is a person to ask."""
+    return all(stream is not None and stream.isatty() for stream in (sys.stdin, sys.stderr))
