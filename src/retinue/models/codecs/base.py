@@ -1,0 +1,211 @@
+"""What every codec does.
+
+A request is joined from pieces of JSON that are encoded once and kept on their Message or ToolSpec. That is fast, and
+it keeps the start of a prompt the same from turn to turn, byte for byte, which providers' caches need.
+"""
+
+import json
+import os
+import re
+from abc import ABC, abstractmethod
+from binascii import b2a_base64
+from collections.abc import Mapping
+from typing import Any, ClassVar, Self
+from urllib.parse import SplitResult, urlsplit
+
+import msgspec
+
+from retinue.core.errors import ConfigError
+from retinue.core.files import File
+from retinue.core.jsonio import loads
+from retinue.core.messages import FinishReason, Message, ModelRequest, ModelResponse, ToolCall, ToolSpec
+from retinue.models.base import Sink
+from retinue.models.hosts import HOSTS, UNLISTED
+from retinue.models.settings import Settings
+
+# Stand-ins, where an API refuses an empty text or insists on whose turn it is.
+NO_OUTPUT = "(no output)"
+CONTINUE = Message("user", "Continue.")
+
+_encode = msgspec.json.Encoder().encode
+
+
+class Decoder(ABC):
+    """Builds one reply, from a stream's events or from a whole body. Raises Fault for an error that it reads."""
+
+    finished = False  # the provider has said that the reply is complete
+    closed = False  # and that nothing follows
+
+    def __init__(self, tag: str, sink: Sink | None) -> None:
+        self._tag = tag
+        self._sink = sink
+        self._texts: list[str] = []
+        self._finish_reason: FinishReason = "stop"
+
+    @abstractmethod
+    def event(self, data: bytes) -> None:
+        """Raises ValueError, having changed nothing, if `data` cannot be read."""
+
+    @abstractmethod
+    def whole(self, data: bytes) -> None: ...
+
+    @abstractmethod
+    def response(self) -> ModelResponse: ...
+
+    def close(self) -> None:
+        """The stream said [DONE]."""
+        self.closed = True
+
+    def _say(self, text: str) -> None:
+        self._texts.append(text)
+        if self._sink is not None:
+            self._sink.text(text)
+
+    def _think(self, text: str) -> None:
+        if text and self._sink is not None:
+            self._sink.reasoning(text)
+
+
+class Codec(ABC):
+    dialect: ClassVar[str]
+    unsupported: ClassVar[tuple[str, ...]] = ()
+
+    def __init__(self, name: str, provider: str, url: SplitResult, settings: Settings) -> None:
+        self._name = name
+        self._provider = provider
+        self._url = url
+        self._settings = settings
+        self._host = HOSTS.get(provider, UNLISTED)
+        self._extra = {} if callable(settings.extra_body) else settings.extra_body or {}
+        self._plain_heads: dict[bool, bytes] = {}
+        # Private data goes back only where its tag matches. Another address is another provider, whatever its API.
+        self._tag = f"{provider}/{self.dialect}"
+        if self._host.url_variables and url.netloc != urlsplit(self._host.url).netloc:
+            self._tag += f"@{url.netloc.rpartition('@')[2]}"
+        if provider == "openrouter":
+            self._tag += f"/{name.partition('/')[0]}"
+
+    @classmethod
+    def check(cls, owner: str, provider: str, settings: Settings) -> None:
+        for option in cls.unsupported:
+            if getattr(settings, option) is not None:
+                raise ConfigError(f"{owner}: this API has no {option}. Leave it out.")
+
+    def with_fields(self, extra: dict[str, Any]) -> Self:
+        settings = msgspec.structs.replace(self._settings, extra_body=extra)
+        return type(self)(self._name, self._provider, self._url, settings)
+
+    def headers(self, key: str) -> dict[str, str]:
+        if not key:
+            return {}
+        is_azure_key = self._provider == "azure" and not callable(self._settings.api_key)
+        return {"api-key": key} if is_azure_key else {"Authorization": f"Bearer {key}"}
+
+    @abstractmethod
+    def path(self, base: str, streaming: bool) -> str: ...
+
+    @abstractmethod
+    def encode(self, request: ModelRequest, streaming: bool) -> bytes: ...
+
+    @abstractmethod
+    def decoder(self, sink: Sink | None) -> Decoder: ...
+
+    @abstractmethod
+    def _fields(self, request: ModelRequest, streaming: bool) -> dict[str, Any]:
+        """The body but for its instructions, messages and tools. A field that is None is left out."""
+
+    @abstractmethod
+    def _tool(self, tool: ToolSpec) -> dict[str, Any]: ...
+
+    def _head(self, request: ModelRequest, streaming: bool) -> bytes:
+        """The opening of the body, ready for more fields."""
+        plain = request.tool_choice is None and request.output_schema is None
+        plain = plain and self._settings.parallel_tool_calls is None
+        if plain and (head := self._plain_heads.get(streaming)):
+            return head
+        fields = _overlaid(self._fields(request, streaming), self._extra)
+        fields.pop("tools", None)
+        head = encode(fields)[:-1] + (b"," if fields else b"")
+        if plain:
+            self._plain_heads[streaming] = head
+        return head
+
+    def _encoded_tools(self, tools: tuple[ToolSpec, ...]) -> list[bytes]:
+        key = self.dialect
+        return [tool._wire.get(key) or tool._wire.setdefault(key, encode(self._tool(tool))) for tool in tools]
+
+    def _tools_field(self, tools: list[bytes]) -> bytes:
+        """Tools in extra_body, such as a provider's web search, come after the agent's."""
+        if extra := self._extra.get("tools"):
+            tools = [*tools, *map(encode, extra)]
+        return b'"tools":[%b],' % b",".join(tools) if tools else b""
+
+    def _private(self, message: Message) -> list[Any]:
+        return [item.data for item in message.reasoning if item.provider == self._tag and item.data is not None]
+
+
+def encode(value: object) -> bytes:
+    """JSON in valid Unicode. Providers refuse a lone surrogate even when escaped, and then every later turn too."""
+    try:
+        return _encode(value)
+    except UnicodeEncodeError:
+        text = json.dumps(msgspec.to_builtins(value), ensure_ascii=False, separators=(",", ":"))
+        return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace").encode()
+
+
+def joined(pieces: list[str]) -> str:
+    """Some servers split a surrogate pair between two deltas."""
+    text = "".join(pieces)
+    return text if text.isascii() else text.encode("utf-16", "surrogatepass").decode("utf-16", "surrogatepass")
+
+
+def tool_call(name: str, arguments: Any, call_id: str | None) -> ToolCall:
+    call_id = call_id or f"call_{os.urandom(12).hex()}"
+    value = arguments
+    if isinstance(arguments, str):
+        try:
+            value = loads(arguments) if arguments.strip() else None
+        except (ValueError, RecursionError):
+            return ToolCall(name, {}, call_id, arguments)
+    if value is None or isinstance(value, dict):
+        return ToolCall(name, value or {}, call_id)
+    return ToolCall(name, {}, call_id, arguments if isinstance(arguments, str) else encode(arguments).decode())
+
+
+def safe_id(call_id: str, pattern: str = r"[\w-]{1,40}", length: int = 24) -> str:
+    """An id that this API accepts, and always the same one, for an id that another API may have made."""
+    if re.fullmatch(pattern, call_id, re.ASCII):
+        return call_id
+    from hashlib import sha256
+
+    return sha256(call_id.encode(errors="replace")).hexdigest()[:length]
+
+
+def safe_name(name: str) -> str:
+    """A model may call a tool by any name, and an API then refuses that name in the history."""
+    return re.sub(r"[^\w-]", "_", name, flags=re.ASCII)[:64] or "_"
+
+
+def base64(file: File) -> str:
+    return b2a_base64(file.data or b"", newline=False).decode()
+
+
+def file_url(file: File) -> str:
+    return file.url or f"data:{file.media_type};base64,{base64(file)}"
+
+
+def is_image(file: File) -> bool:
+    return file.media_type.startswith("image/")
+
+
+def _overlaid(fields: Mapping[str, Any], extra: Mapping[str, Any]) -> dict[str, Any]:
+    """Objects are merged, other values replaced, and None removes a field."""
+    result = {name: value for name, value in fields.items() if value is not None}
+    for name, value in extra.items():
+        if value is None:
+            result.pop(name, None)
+        elif isinstance(value, dict) and isinstance(result.get(name), dict) and "type" not in value:
+            result[name] = _overlaid(result[name], value)
+        else:
+            result[name] = value
+    return result

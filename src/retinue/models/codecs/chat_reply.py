@@ -1,0 +1,274 @@
+"""Replies from the Chat Completions API. A whole reply is read as a stream of one chunk."""
+
+from typing import Any
+
+from msgspec import Struct
+from msgspec.json import Decoder as JsonDecoder
+
+from retinue.core.jsonio import loads_as
+from retinue.core.messages import ModelResponse, Reasoning
+from retinue.core.usage import NO_USAGE, Usage
+from retinue.models.base import Sink
+from retinue.models.codecs.base import Decoder, joined, tool_call
+from retinue.models.faults import Fault, reported
+
+_OPEN, _CLOSE = "<think>", "</think>"
+
+
+class _Function(Struct, gc=False):
+    name: str | None = None
+    arguments: Any = None
+
+
+class _Call(Struct, gc=False):
+    index: int | None = None
+    id: str | None = None
+    function: _Function | None = None
+    extra_content: Any = None
+
+
+class _Delta(Struct, gc=False):
+    content: str | list[dict[str, Any]] | None = None
+    tool_calls: list[_Call] | None = None
+    reasoning_content: str | None = None
+    reasoning: Any = None
+    reasoning_details: list[dict[str, Any]] | None = None
+    refusal: str | None = None
+
+
+class _Choice(Struct, gc=False):
+    index: int | None = None
+    delta: _Delta | None = None
+    message: _Delta | None = None
+    finish_reason: str | None = None
+    error: Any = None
+
+
+class _Details(Struct, gc=False):
+    cached_tokens: int | None = None
+    cache_write_tokens: int | None = None
+    reasoning_tokens: int | None = None
+
+
+class _Usage(Struct, gc=False):
+    prompt_tokens: int | None = None
+    completion_tokens: int | None = None
+    prompt_tokens_details: _Details | None = None
+    completion_tokens_details: _Details | None = None
+    prompt_cache_hit_tokens: int | None = None
+    num_cached_tokens: int | None = None
+    cached_tokens: int | None = None
+
+
+class _Groq(Struct, gc=False):
+    usage: _Usage | None = None
+
+
+class _Chunk(Struct, gc=False):
+    choices: list[_Choice] | None = None
+    usage: _Usage | None = None
+    x_groq: _Groq | None = None
+    error: Any = None
+
+
+_CHUNK = JsonDecoder(_Chunk)
+_NO_DETAILS = _Details()
+
+
+class _Draft(Struct):
+    """A tool call whose arguments are still arriving."""
+
+    id: str | None
+    name: str
+    pieces: list[str]
+    parsed: Any = None
+    extra_content: Any = None
+
+
+class ChatDecoder(Decoder):
+    def __init__(self, tag: str, sink: Sink | None) -> None:
+        super().__init__(tag, sink)
+        self._usage: _Usage | None = None
+        self._drafts: list[_Draft] = []
+        self._latest: dict[int | None, _Draft] = {}
+        self._thoughts: list[str] = []
+        self._form = ""  # where the reasoning came, so that it can go back there
+        self._details: list[dict[str, Any]] = []
+        self._held: str | None = ""  # text that may be part of a think tag; None once the answer has begun
+        self._inline = ""  # "open" inside a think block, then "closed"
+
+    def event(self, data: bytes, whole: bool = False) -> None:
+        chunk = loads_as(data, _CHUNK)
+        if chunk.error:
+            raise reported(chunk.error)
+        for choice in chunk.choices or ():
+            if choice.index and not whole:
+                continue
+            if (delta := choice.message if whole else choice.delta) is None and not (self._texts or self._drafts):
+                delta = choice.delta or choice.message
+            if delta is not None:
+                if delta.reasoning_content is not None or delta.reasoning or delta.reasoning_details:
+                    self._reason(delta)
+                if content := delta.content:
+                    if self._held is None and isinstance(content, str):
+                        self._texts.append(content)
+                        if self._sink is not None:
+                            self._sink.text(content)
+                    else:
+                        self._content(content)
+                if delta.tool_calls:
+                    self._calls(delta.tool_calls, whole)
+                if delta.refusal:
+                    self._finish_reason = "refusal"
+                    self._say(delta.refusal)
+            if choice.finish_reason or choice.error:
+                self._finish(choice)
+            if whole:
+                self.finished = delta is not None or self._finish_reason != "stop"
+                break
+        if chunk.usage is not None:
+            self._usage = chunk.usage
+        elif chunk.x_groq is not None:
+            self._usage = chunk.x_groq.usage or self._usage
+
+    def whole(self, data: bytes) -> None:
+        self.event(data, whole=True)
+
+    def close(self) -> None:
+        self.closed = True
+        self.finished = self.finished or bool(self._texts or self._held or self._drafts)
+
+    def response(self) -> ModelResponse:
+        if self._held:
+            (self._thought if self._inline == "open" else self._say)(self._held)
+        calls, reasoning = [], []
+        if self._details:
+            reasoning.append(Reasoning(joined(self._thoughts), self._tag, {"details": self._details}))
+        elif self._form and (self._thoughts or self._drafts):
+            reasoning.append(Reasoning(joined(self._thoughts), self._tag, {"form": self._form}))
+        for draft in self._drafts:
+            calls.append(tool_call(draft.name, draft.parsed or joined(draft.pieces), draft.id))
+            if draft.extra_content:  # Gemini's signature
+                reasoning.append(Reasoning("", self._tag, {"call": draft.name, "extra_content": draft.extra_content}))
+        return ModelResponse(
+            text=joined(self._texts),
+            tool_calls=calls,
+            reasoning=reasoning,
+            usage=_usage(self._usage) if self._usage else NO_USAGE,
+            finish_reason=self._finish_reason,
+        )
+
+    def _finish(self, choice: _Choice) -> None:
+        reason = choice.finish_reason
+        if choice.error or reason in ("error", "network_error", "abort"):
+            raise reported(choice.error or "the provider stopped the reply with an error")
+        if reason == "insufficient_system_resource":
+            raise Fault("overloaded", "the provider stopped the reply for lack of capacity")
+        if reason in ("length", "model_length", "max_tokens", "model_context_window_exceeded"):
+            self._finish_reason = "length"
+        elif reason in ("content_filter", "sensitive"):
+            self._finish_reason = "refusal"
+        self.finished = True
+
+    def _calls(self, calls: list[_Call], whole: bool) -> None:
+        for call in calls:
+            function = call.function or _Function()
+            draft = None if whole else self._draft_of(call, function)
+            if draft is None:
+                draft = _Draft(call.id, "", [])
+                self._drafts.append(draft)
+            self._latest[call.index] = draft
+            draft.id = draft.id or call.id
+            if function.name and function.name != draft.name:
+                draft.name += function.name
+            if isinstance(function.arguments, str):
+                draft.pieces.append(function.arguments)
+            elif function.arguments is not None:
+                draft.parsed = function.arguments
+            draft.extra_content = call.extra_content or draft.extra_content
+
+    def _draft_of(self, call: _Call, function: _Function) -> _Draft | None:
+        """The call that a fragment continues. Some servers give every call the same index, or none, or no id."""
+        draft = self._latest.get(call.index)
+        if draft is None:
+            return self._drafts[-1] if self._drafts and call.index is None and not function.name else None
+        if call.id and draft.id and call.id != draft.id:
+            known = next((other for other in self._drafts if other.id == call.id), None)
+            return known or (None if function.name else draft)
+        if function.name and draft.name and (function.arguments or function.name != draft.name):
+            text = "".join(draft.pieces)
+            if draft.parsed is not None or (text.strip() and tool_call("", text, "-").malformed is None):
+                return None
+        return draft
+
+    def _reason(self, delta: _Delta) -> None:
+        text = delta.reasoning_content or (delta.reasoning if isinstance(delta.reasoning, str) else "")
+        if text or not self._form:
+            self._form = "reasoning" if text and not delta.reasoning_content else "reasoning_content"
+        for detail in delta.reasoning_details or ():
+            self._detail(detail)
+        text = text or "".join(str(d.get("text") or d.get("summary") or "") for d in delta.reasoning_details or ())
+        self._thought(text)
+
+    def _detail(self, detail: dict[str, Any]) -> None:
+        """OpenRouter streams a block in fragments and wants it back whole."""
+        last = self._details[-1] if self._details else {}
+        field = {"reasoning.text": "text", "reasoning.summary": "summary"}.get(str(detail.get("type")))
+        if field and all(last.get(name) == detail.get(name) for name in ("type", "index")):
+            text = f"{last.get(field) or ''}{detail.get(field) or ''}"
+            last.update({name: value for name, value in detail.items() if value}, **{field: text})
+        else:
+            self._details.append(detail)
+
+    def _thought(self, text: str) -> None:
+        if text:
+            self._thoughts.append(text)
+            self._think(text)
+
+    def _content(self, content: str | list[dict[str, Any]]) -> None:
+        if isinstance(content, str):
+            self._split_thinking(content)
+            return
+        for part in content:  # Mistral's chunks
+            if isinstance(thinking := part.get("thinking"), list):
+                self._form = "chunk"
+                self._thought("".join(str(piece.get("text", "")) for piece in thinking if isinstance(piece, dict)))
+            elif isinstance(text := part.get("text"), str) and text:
+                self._say(text)
+
+    def _split_thinking(self, content: str) -> None:
+        """Take a leading <think> block out of the text, wherever the deltas cut its tags."""
+        text = (self._held or "") + content
+        if not self._inline:
+            start = text.lstrip()
+            if start.startswith(_OPEN):
+                self._inline, self._form, text = "open", self._form or "inline", start[len(_OPEN) :]
+            elif _OPEN.startswith(start):
+                self._held = text
+                return
+        if self._inline == "open":
+            thought, closed, text = text.partition(_CLOSE)
+            if not closed:
+                cut = thought.rfind("<")
+                cut = cut if cut >= 0 and _CLOSE.startswith(thought[cut:]) else len(thought)
+                self._thought(thought[:cut])
+                self._held = thought[cut:]
+                return
+            self._thought(thought)
+            self._inline = "closed"
+        self._held = ""
+        if text := text.lstrip() if self._inline else text:
+            self._held = None
+            self._say(text)
+
+
+def _usage(usage: _Usage) -> Usage:
+    prompt = usage.prompt_tokens_details or _NO_DETAILS
+    cached = prompt.cached_tokens or usage.prompt_cache_hit_tokens or usage.num_cached_tokens or usage.cached_tokens
+    return Usage(
+        input_tokens=usage.prompt_tokens or 0,
+        output_tokens=usage.completion_tokens or 0,
+        cached_tokens=cached or 0,
+        cache_write_tokens=prompt.cache_write_tokens or 0,
+        reasoning_tokens=(usage.completion_tokens_details or _NO_DETAILS).reasoning_tokens or 0,
+    )

@@ -1,0 +1,165 @@
+"""What went wrong with a call, whether to try again, and what the user can do about it."""
+
+import re
+import time
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from retinue.core.errors import ModelError, ModelErrorKind
+from retinue.core.jsonio import as_text, loads
+
+_LONGEST_DETAIL = 1000
+_PASSING = "connection", "overloaded", "rate_limit", "server", "timeout"
+_ADVICE: dict[ModelErrorKind, str] = {
+    "authentication": "Check the API key, and that it may use this model.",
+    "bad_request": "Check the model's name and options.",
+    "connection": "Check base_url, the network and any proxy, and that the server is running.",
+    "context_window": "The conversation is too long for this model. Set history= on the agent, return less from "
+    "tools, or use a model with a larger context window.",
+    "overloaded": "The provider is overloaded. Try later, raise retries=, or add a Fallback.",
+    "protocol": "Check that base_url serves the API that this model class speaks.",
+    "rate_limit": "This is a rate limit. Set max_concurrency=, raise retries=, or add a Fallback.",
+    "refusal": "The provider's content filter refused the request. Change the input or the instructions.",
+    "server": "The fault is the provider's. Try later, raise retries=, or add a Fallback.",
+    "timeout": "Raise timeout= if the model needs longer, or add a Fallback.",
+    "too_large": "The request is too large. Send fewer or smaller files.",
+}
+_SLIP = "The model wrote a tool call that the provider could not accept. Simplify the tool or use a stronger model."
+_NO_CREDIT = "The account is out of credit. Check its plan and billing."
+
+_CONTEXT = (
+    r"context[ _](length|window|size|limit)|maximum context|(prompt|input) is too long|too large for model"
+    r"|input token count.*exceeds|reduce the length of the messages|maximum prompt length|maximum model length"
+)
+_CREDIT = r"insufficient[_ ](quota|balance|credits)|credit balance is too low|billing_(error|hard_limit)"
+_FILTER = r"content_filter|content_policy|content management policy|invalid_prompt|requires moderation"
+# The status that an error inside a 200 reply would have had, going by its type.
+_IMPLIED = (
+    (r"rate_limit|too_many_requests|resource_exhausted", 429),
+    (r"overloaded|unavailable", 503),
+    (r"authentication|unauthenticated|permission|invalid_api_key", 401),
+    (r"not_found", 404),
+    (r"request_too_large", 413),
+    (r"invalid_|failed_precondition", 400),
+)
+
+
+class Fault(Exception):
+    """A failed attempt. Its text may echo a key, so only `public` errors leave this package."""
+
+    def __init__(
+        self,
+        kind: ModelErrorKind,
+        detail: str,
+        *,
+        status: int | None = None,
+        advice: str = "",
+        retry: bool | None = None,
+    ) -> None:
+        super().__init__(kind)
+        self.kind = kind
+        self.detail = detail
+        self.status = status
+        self.advice = advice or _ADVICE[kind]
+        self.retry = kind in _PASSING if retry is None else retry
+        self.wait: float | None = None
+
+    def public(self, model: str, secrets: Iterable[str], attempts: int) -> ModelError:
+        detail = self.detail
+        for secret in sorted(secrets, key=len, reverse=True):
+            # A short key is a placeholder such as "x": hiding it inside other words would garble the message.
+            pattern = re.escape(secret) if len(secret) >= 8 else rf"(?<![\w-]){re.escape(secret)}(?![\w-])"
+            detail = re.sub(pattern, "[hidden]", detail)
+        cut = "..." if len(detail) > _LONGEST_DETAIL else ""
+        detail = " ".join("".join(c if c.isprintable() else " " for c in detail[:_LONGEST_DETAIL]).split())
+        facts = [f"HTTP {self.status}"] if self.status else []
+        facts += [f"{attempts} attempts"] if attempts > 1 else []
+        facts += [f"asked to wait {self.wait:.0f} s"] if self.wait and self.wait >= 1 else []
+        aside = f" ({', '.join(facts)})" if facts else ""
+        message = f"{model} failed{aside}: {detail.rstrip('.')}{cut or '.'} {self.advice}"
+        return ModelError(message, status=self.status, kind=self.kind)
+
+
+def ended_early() -> Fault:
+    return Fault("connection", "the reply ended before it was complete")
+
+
+def slip(detail: str, status: int | None = None) -> Fault:
+    """The provider threw away a tool call that its model got wrong. Another sample may be right."""
+    return Fault("protocol", detail, status=status, advice=_SLIP, retry=True)
+
+
+def refused(status: int, body: bytes, headers: Mapping[str, str]) -> Fault:
+    """The fault in a reply whose status is not a success."""
+    if status < 400:
+        detail = f"the server redirects to {headers.get('Location', 'another address').partition('?')[0]}"
+        return Fault("protocol", detail, status=status, advice="Keys do not follow redirects. Correct base_url.")
+    text = body.decode(errors="replace").strip()
+    try:
+        error = loads(text.partition("data:")[2] if text.startswith(("data:", "event:")) else text)
+    except (ValueError, RecursionError):
+        error = text or "the reply was empty"
+    fault = reported(error, status)
+    if (wait := _retry_after(headers)) is not None:
+        fault.wait = wait
+    if headers.get("x-should-retry") == "false":
+        fault.retry = False
+    return fault
+
+
+def reported(error: Any, status: int | None = None) -> Fault:
+    """The fault in a provider's error object, which may have come with a status or inside a 200 reply."""
+    if isinstance(error, list) and error:
+        error = error[0]
+    if isinstance(error, dict) and isinstance(error.get("error"), dict):
+        error = error["error"]
+    fields = error if isinstance(error, dict) else {}
+    detail = as_text(fields.get("message") or fields.get("error") or fields.get("detail") or error)
+    if isinstance(fields.get("metadata"), dict) and (upstream := fields["metadata"].get("raw")):
+        detail += f": {as_text(upstream)}"  # OpenRouter's own message says only that its provider failed
+    labels = [str(fields.get(name)) for name in ("status_code", "code", "status", "type")]
+    label = " ".join(labels).lower()
+    status = status or next((int(text) for text in labels if re.fullmatch(r"[45]\d\d", text)), None)
+    code = status or next((code for pattern, code in _IMPLIED if re.search(pattern, label)), 500)
+    fault = _classified(code, f"{label} {detail[:4000].lower()}", detail)
+    fault.status = status
+    if delay := re.search(r'"retryDelay":"(\d+(?:\.\d+)?)s"', as_text(fields.get("details"))):
+        fault.wait = float(delay[1])
+    return fault
+
+
+def _classified(code: int, words: str, detail: str) -> Fault:
+    if code == 402 or re.search(_CREDIT, words):
+        return Fault("rate_limit", detail, advice=_NO_CREDIT, retry=False)
+    if code == 429:
+        return Fault("rate_limit", detail)
+    if re.search(_CONTEXT, words):
+        return Fault("context_window", detail)
+    if re.search(_FILTER, words):
+        return Fault("refusal", detail)
+    if "tool_use_failed" in words:
+        return slip(detail)
+    if code in (401, 403) or re.search(r"api key (not valid|expired)", words):
+        return Fault("authentication", detail)
+    if code in (498, 503, 529) or "overloaded" in words:
+        return Fault("overloaded", detail)
+    if code in (408, 504):
+        return Fault("timeout", detail, advice=_ADVICE["server"])
+    if code == 413:
+        return Fault("too_large", detail)
+    if code == 404:
+        return Fault("bad_request", detail, advice="Check the model's name and base_url.")
+    return Fault("server" if code >= 500 or code == 409 else "bad_request", detail)
+
+
+def _retry_after(headers: Mapping[str, str]) -> float | None:
+    for name, unit in ("retry-after-ms", 0.001), ("retry-after", 1):
+        if re.fullmatch(r"\d+(\.\d+)?", value := headers.get(name, "").strip()):
+            return float(value) * unit
+    from email.utils import mktime_tz, parsedate_tz
+
+    try:
+        date = parsedate_tz(value)
+        return max(0.0, mktime_tz(date) - time.time()) if date else None
+    except (ValueError, OverflowError):
+        return None

@@ -1,0 +1,159 @@
+"""A model behind HTTP: a codec, the transport, and the retries between them."""
+
+import asyncio
+import logging
+import random
+from binascii import b2a_base64
+from collections.abc import Awaitable, Mapping
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, ClassVar, Unpack
+from urllib.parse import SplitResult, parse_qsl, unquote
+
+from msgspec.structs import replace
+
+from retinue.core.errors import ConfigError
+from retinue.core.messages import ModelRequest, ModelResponse
+from retinue.core.usage import billed
+from retinue.models.address import find_key, find_url, provider_at
+from retinue.models.base import Model, Sink
+from retinue.models.codecs.base import Codec
+from retinue.models.codecs.schemas import unfenced
+from retinue.models.faults import Fault
+from retinue.models.gate import Gate
+from retinue.models.settings import Key, Options, checked, json_fields
+
+if TYPE_CHECKING:
+    from retinue.models.transport import Route
+
+_log = logging.getLogger("retinue")
+
+_FIRST_WAIT, _LONGEST_BACKOFF, _LONGEST_WAIT = 0.5, 16.0, 60.0
+_SECRET_WORDS = "auth", "key", "token", "secret", "cookie", "password", "sig"
+
+
+class HostedModel(Model):
+    _usual_provider: ClassVar[str]
+
+    def __init__(self, name: str, **options: Unpack[Options]) -> None:
+        kind = type(self).__name__
+        if not isinstance(name, str) or not name.strip():
+            raise ConfigError(f"{kind} needs the model's name as text.")
+        self._settings = settings = checked(kind, options)
+        self.name = name
+        self.provider = settings.provider or provider_at(settings.base_url) or self._usual_provider
+        self.price = settings.price
+        self._label = f"{self.provider}:{name}"
+        self._gate = Gate(settings.max_concurrency) if settings.max_concurrency else None
+        self._routes: dict[bool, Route] = {}
+        self._codec_class().check(kind, self.provider, settings)
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.name!r}, provider={self.provider!r})"
+
+    @staticmethod
+    def _codec_class() -> type[Codec]:
+        raise NotImplementedError
+
+    # The environment is read at first use, so a model may be defined before a .env file is loaded.
+    @cached_property
+    def _access(self) -> tuple[SplitResult, Key]:
+        url = find_url(self._label, self.provider, self._settings)
+        return url, find_key(self._label, self.provider, self._settings, url)
+
+    @cached_property
+    def _codec(self) -> Codec:
+        return self._codec_class()(self.name, self.provider, self._access[0], self._settings)
+
+    @cached_property
+    def _fixed_headers(self) -> dict[str, str] | None:
+        key, extra = self._access[1], self._settings.extra_headers
+        return None if callable(key) or callable(extra) else self._headers(key, extra or {})
+
+    def _check(self) -> None:
+        _ = self._fixed_headers
+
+    async def _complete(self, request: ModelRequest, sink: Sink | None) -> ModelResponse:
+        codec, streaming = self._codec, sink is not None
+        if callable(extra := self._settings.extra_body):
+            codec = codec.with_fields(json_fields(self._label, await _called(extra)))
+        body = codec.encode(request, streaming)
+        route = self._routes.get(streaming) or self._open_route(streaming)
+        attempts = 0
+        while True:
+            attempts += 1
+            headers: dict[str, str] = {}
+            try:
+                if self._gate is None:
+                    headers = self._fixed_headers or await self._fresh_headers()
+                    response = await route.post(body, headers, codec.decoder(sink), sink)
+                else:
+                    async with self._gate:
+                        headers = self._fixed_headers or await self._fresh_headers()
+                        response = await route.post(body, headers, codec.decoder(sink), sink)
+            except Fault as fault:
+                error = fault.public(self._label, self._secrets(headers, route), attempts)
+                wait = self._wait(fault, attempts)
+            else:
+                text = response.text if request.output_schema is None else unfenced(response.text)
+                return replace(response, text=text, usage=billed(response.usage, self.provider, self.name, self.price))
+            if wait is None:
+                raise error  # outside the handler, so that the unscrubbed fault is not its context
+            _log.info("Retrying in %.1f s: %s", wait, error)
+            if sink is not None:
+                sink.reset()
+            await asyncio.sleep(wait)
+
+    def _wait(self, fault: Fault, attempts: int) -> float | None:
+        """Seconds until the next attempt, or None to give up."""
+        if not fault.retry or attempts > self._settings.retries:
+            return None
+        if fault.wait is None:
+            return min(_FIRST_WAIT * 2.0 ** min(attempts - 1, 10), _LONGEST_BACKOFF) * random.uniform(0.75, 1)
+        return fault.wait * random.uniform(1, 1.1) if fault.wait <= _LONGEST_WAIT else None
+
+    def _open_route(self, streaming: bool) -> "Route":
+        from retinue.models.transport import Route
+
+        url = self._access[0]
+        path, _, query = self._codec.path(url.path, streaming).partition("?")
+        query = "&".join(filter(None, (query, url.query)))
+        url = url._replace(netloc=url.netloc.rpartition("@")[2], path=path, query=query)
+        route = self._routes[streaming] = Route(url.geturl(), self._settings)
+        return route
+
+    async def _fresh_headers(self) -> dict[str, str]:
+        key, extra = await _called(self._access[1]), await _called(self._settings.extra_headers or {})
+        if not isinstance(key, str) or not isinstance(extra, Mapping):
+            raise ConfigError(f"{self._label}: an api_key function must return text, and an extra_headers one a dict.")
+        return self._headers(key.strip(), extra)
+
+    def _headers(self, key: str, extra: Mapping[str, str]) -> dict[str, str]:
+        headers = {"Content-Type": "application/json", "User-Agent": "retinue", **self._codec.headers(key)}
+        if (url := self._access[0]).username:
+            login = unquote(f"{url.username}:{url.password or ''}").encode()
+            headers["Authorization"] = f"Basic {b2a_base64(login, newline=False).decode()}"
+        replaced = {str(name).lower() for name in extra}
+        headers = {name: value for name, value in headers.items() if name.lower() not in replaced} | dict(extra)
+        for name, value in headers.items():
+            if not all(isinstance(text, str) and text.isascii() and text.isprintable() for text in (name, value)):
+                raise ConfigError(
+                    f"{self._label}: the header {name!r} must be one line of ASCII. Check the key and extra_headers."
+                )
+        return headers
+
+    def _secrets(self, headers: Mapping[str, str], route: "Route") -> set[str]:
+        url = self._access[0]
+        named = [*headers.items(), *parse_qsl(url.query)]
+        values = [value for name, value in named if any(word in name.lower() for word in _SECRET_WORDS)]
+        found = [*(value.rpartition(" ")[2] for value in values), url.password, *route.secrets]
+        return {form for secret in found if secret for form in (secret, unquote(secret))}
+
+
+async def _called(source: Any) -> Any:
+    """The value of an option that may be a function. A plain one may block to fetch a token, so it gets a thread."""
+    if not callable(source):
+        return source
+    import inspect
+
+    value = source() if inspect.iscoroutinefunction(source) else await asyncio.to_thread(source)
+    return await value if isinstance(value, Awaitable) else value
