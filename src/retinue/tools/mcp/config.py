@@ -105,7 +105,7 @@ def read_options(entry: object, folder: Path) -> dict[str, Any]:
     if not isinstance(entry, Mapping):
         raise ConfigError('Its settings must be a mapping, such as {"command": "npx", "args": [...]}.')
     _check_keys(entry)
-    options = {_ALIASES.get(key, key): value for key, value in entry.items() if value is not None}
+    options = {_ALIASES.get(key) or str(key): value for key, value in entry.items() if value is not None}
     options = {key: _expand(value, folder) for key, value in options.items() if key in _OPTIONS + _POLICIES}
     if entry.get("envFile") and isinstance(env := options.get("env", {}), Mapping):
         options["env"] = {**_read_env_file(folder / _expand(str(entry["envFile"]), folder)), **env}
@@ -115,8 +115,10 @@ def read_options(entry: object, folder: Path) -> dict[str, Any]:
         options["command"], *options["args"] = command
     if isinstance(cwd := options.get("cwd"), str) and cwd:
         options["cwd"] = folder / os.path.expanduser(cwd)
-    if isinstance(timeout := options.get("timeout"), int | float) and timeout > _LONGEST_SECONDS:
-        options["timeout"] = timeout / 1000
+    if re.fullmatch(r"\d+(\.\d+)?", timeout := str(options.get("timeout"))):
+        options["timeout"] = float(timeout) / (1000 if float(timeout) > _LONGEST_SECONDS else 1)
+    if options.get("url") and not options.get("command"):
+        options.pop("env", None)  # Cursor allows it beside a url, where it does nothing
     return options
 
 

@@ -58,7 +58,7 @@ class MCPServer(Toolset):
             raise ConfigError("trusted must be true or false.")
         self._endpoint = Endpoint(
             name=name,
-            command=os.path.expanduser(_text(command, "command")) if command else None,
+            command=os.path.expanduser(_text(command, "command").strip()) if command else None,
             args=_texts(args, "args"),
             env=_table(env, "env"),
             cwd=os.path.abspath(os.path.expanduser(_text(cwd, "cwd"))) if cwd else None,
