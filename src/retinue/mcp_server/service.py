@@ -1,0 +1,235 @@
+"""The MCP tools that stand for a member.
+
+A tool's arguments come from the calling model, so no argument can approve a call or settle one that is in doubt.
+Those answers come only from an elicitation, or from a person who has the database.
+"""
+
+import hmac
+import logging
+import secrets
+import time
+from collections.abc import Callable
+from importlib.metadata import version
+from typing import Any
+
+import anyio
+from mcp import MCPError, types
+from mcp.server import Server, ServerRequestContext
+from mcp.types.version import MODERN_PROTOCOL_VERSIONS
+
+from retinue.core import events
+from retinue.core.errors import NotFoundError, RetinueError
+from retinue.engine.member import Member
+from retinue.engine.result import RunResult
+from retinue.engine.runner import Runner
+from retinue.mcp_server import asking
+from retinue.mcp_server.shapes import Input, Output, encodable, text_result
+from retinue.tools.base import MAX_NAME, safe_name
+
+logger = logging.getLogger("retinue.mcp")
+
+_Context = ServerRequestContext[Any]
+_Reply = types.CallToolResult | types.InputRequiredResult
+
+_RESUME_ARGUMENTS = {
+    "type": "object",
+    "properties": {
+        "run_id": {"type": "string"},
+        "answers": {
+            "type": "object",
+            "additionalProperties": {"type": "string"},
+            "description": "The user's reply to each question, by its id. Approvals cannot be given here.",
+        },
+    },
+    "required": ["run_id"],
+}
+
+
+class Service:
+    """`resume_command` gives the command line with which a person answers a run."""
+
+    def __init__(
+        self,
+        runner: Runner[Any],
+        member: Member[Any],
+        *,
+        resume_command: Callable[[str], str],
+        session_id: str | None,
+        metadata: dict[str, Any] | None,
+        dependencies: dict[str, Any],
+    ) -> None:
+        self._runner = runner
+        self._member = member
+        self._resume_command = resume_command
+        self._session_id = session_id
+        self._metadata = metadata
+        self._streaming: dict[str, Any] = {"stream": True, "dependencies": dependencies}
+        self._name = safe_name(member.name)
+        self._resume_name = f"resume_{self._name}"[:MAX_NAME]
+        self._input = Input(member.input_type)
+        self._output = Output(member.output_type)
+        self._key = secrets.token_bytes(32)
+        self.server: Server[Any] = Server(
+            member.name, version=version("retinue"), on_list_tools=self._list_tools, on_call_tool=self._call_tool
+        )
+
+    async def _list_tools(self, ctx: _Context, params: object) -> types.ListToolsResult:
+        member = self._member
+        run = types.Tool(
+            name=self._name,
+            title=member.name,
+            description=member.description or f"Give a task to {member.name}.",
+            input_schema=self._input.schema,
+            output_schema=self._output.schema,
+            annotations=types.ToolAnnotations(read_only_hint=True) if member.read_only else None,
+        )
+        resume = types.Tool(
+            name=self._resume_name,
+            description=f"Go on with a run of {self._name} that said it was paused, and get its result.",
+            input_schema=_RESUME_ARGUMENTS,
+            output_schema=self._output.schema,
+        )
+        return types.ListToolsResult(tools=[run, resume] if _may_pause(member) else [run])
+
+    async def _call_tool(self, ctx: _Context, params: types.CallToolRequestParams) -> _Reply:
+        if params.name not in (self._name, self._resume_name):
+            raise MCPError(types.INVALID_PARAMS, f"There is no tool {params.name!r}. Call {self._name!r}.")
+        call = _Call(ctx)
+        try:
+            if params.request_state is not None:
+                result = await self._runner.get_async(self._unseal(params.request_state))
+                answers = asking.read_answers(result.pending, params.input_responses or {})
+                if result.status == "paused" and not answers:
+                    return self._paused(call, result)
+                result = await self._resume(call, result, answers)
+            elif params.name == self._resume_name:
+                result = await self._resume_for_model(call, params.arguments or {})
+            else:
+                result = await self._start(call, params.arguments or {})
+            return await self._settle(call, result)
+        except RetinueError as error:
+            logger.warning("%s: %s", params.name, ascii(str(error))[1:-1])
+            return text_result(str(error), error=True)
+
+    async def _start(self, call: "_Call", arguments: dict[str, Any]) -> RunResult[Any]:
+        try:
+            value = self._input.read(arguments)
+        except ValueError as error:
+            raise RetinueError(str(error)) from None
+        stream = self._runner.run_async(value, session_id=self._session_id, metadata=self._metadata, **self._streaming)
+        return await call.follow(stream)
+
+    async def _resume(self, call: "_Call", result: RunResult[Any], answers: dict[str, Any]) -> RunResult[Any]:
+        if result.status in ("queued", "running"):  # a person has answered it elsewhere
+            return await self._runner.wait_async(result.run_id)
+        if result.status == "interrupted" or (result.status == "paused" and answers):
+            return await call.follow(self._runner.resume_async(result.run_id, answers=answers, **self._streaming))
+        return result
+
+    async def _resume_for_model(self, call: "_Call", arguments: dict[str, Any]) -> RunResult[Any]:
+        run_id, answers = arguments.get("run_id"), arguments.get("answers") or {}
+        if not isinstance(run_id, str) or not isinstance(answers, dict):
+            raise RetinueError("Give run_id as text, and any answers as an object of texts by question id.")
+        result = await self._runner.get_async(run_id)
+        if (result.member, result.session_id, result.user_id) != (self._member.name, self._session_id, None):
+            raise NotFoundError(f"There is no run {run_id!r}.")  # the database may hold other programs' runs
+        # Where the client can ask its user, the model does not speak for them.
+        questions = {r.id for r in result.pending if r.kind == "question" and not asking.can_ask(call.ctx)}
+        if result.status == "paused" and not all(k in questions and isinstance(v, str) for k, v in answers.items()):
+            raise RetinueError(f"You can answer only the questions below, with text.\n{self._explain(call, result)}")
+        return await self._resume(call, result, answers if result.status == "paused" else {})
+
+    async def _settle(self, call: "_Call", result: RunResult[Any]) -> _Reply:
+        while result.status == "paused" and asking.can_ask(call.ctx):
+            forms = {request.id: asking.form(request) for request in result.pending}
+            if call.ctx.protocol_version in MODERN_PROTOCOL_VERSIONS:
+                # The client asks its user, and then repeats this call with the replies.
+                requests: types.InputRequests = {key: types.ElicitRequest(params=form) for key, form in forms.items()}
+                return types.InputRequiredResult(input_requests=requests, request_state=self._seal(result.run_id))
+            answers = asking.read_answers(result.pending, {key: await call.ask(form) for key, form in forms.items()})
+            if not answers:
+                break
+            result = await self._resume(call, await self._runner.get_async(result.run_id), answers)
+        if result.status == "paused":
+            return self._paused(call, result)
+        if result.status == "completed":
+            return self._output.write(result.output)
+        return text_result(str(result.error or f"The run was {result.status}."), error=True)
+
+    def _paused(self, call: "_Call", result: RunResult[Any]) -> types.CallToolResult:
+        # As an error, so that no caller takes it for the answer.
+        return text_result(self._explain(call, result), error=True)
+
+    def _explain(self, call: "_Call", result: RunResult[Any]) -> str:
+        lines = [f"Run {result.run_id} is paused. Its work is kept, so do not start it again."]
+        lines += [f"- {request.kind} {request.id}: {asking.describe(request)}" for request in result.pending]
+        resume = f"call {self._resume_name} with run_id {result.run_id!r}"
+        kinds = {request.kind for request in result.pending}
+        if asking.can_ask(call.ctx):
+            return "\n".join([*lines, f"The user has not answered. When they are ready to, {resume}."])
+        if "question" in kinds:
+            lines.append(f"Put each question to the user. Then {resume} and their replies as answers, by question id.")
+        if kinds - {"question"}:
+            lines.append(
+                "Only the user can allow a call; you cannot. Ask them to run this in a terminal of their own: "
+                f"{self._resume_command(result.run_id)}\nWhen they have, {resume} for the result."
+            )
+        return "\n".join(lines)
+
+    def _seal(self, run_id: str) -> str:
+        return f"{run_id}.{hmac.new(self._key, run_id.encode(errors='replace'), 'sha256').hexdigest()}"
+
+    def _unseal(self, state: str) -> str:
+        run_id = state.rpartition(".")[0]
+        if not hmac.compare_digest(self._seal(run_id).encode(errors="replace"), state.encode(errors="replace")):
+            raise RetinueError(f"This server did not ask that. Call {self._resume_name} with run_id {run_id!r}.")
+        return run_id
+
+
+class _Call:
+    """The way back to the client during one call."""
+
+    def __init__(self, ctx: _Context) -> None:
+        self.ctx = ctx
+        self._progress = 0
+        self._reported = 0.0
+
+    async def follow(self, stream: Any) -> RunResult[Any]:
+        try:
+            async for event in stream:
+                await self._report(event)
+        finally:
+            with anyio.CancelScope(shield=True):  # a cancelled scope would also cut short the run's cleanup
+                await stream.__aexit__(None, None, None)
+        result: RunResult[Any] = stream.result
+        return result
+
+    async def _report(self, event: events.Event) -> None:
+        match event:
+            case events.RunStartedEvent():
+                doing = "resumed" if event.resumed else "started"
+            case events.ModelCallStartedEvent():
+                doing = "thinking"
+            case events.ToolCallStartedEvent():
+                doing = f"calling {event.tool}"
+            case events.StepStartedEvent() | events.CustomEvent():
+                doing = event.name
+            case events.TextDeltaEvent() | events.ReasoningDeltaEvent() if time.monotonic() > self._reported + 2:
+                doing = "writing"  # clients put off their timeout while progress comes
+            case _:
+                return
+        self._progress += 1
+        self._reported = time.monotonic()
+        await self.ctx.session.report_progress(self._progress, None, encodable(f"{' > '.join(event.path)}: {doing}"))
+
+    async def ask(self, form: types.ElicitRequestFormParams) -> types.ElicitResult | None:
+        try:
+            return await self.ctx.session.elicit_form(form.message, form.requested_schema, self.ctx.request_id)
+        except (MCPError, ValueError):
+            return None  # the run stays paused
+
+
+def _may_pause(member: Member[Any]) -> bool:
+    """Any tool may ask, or be left in doubt."""
+    own = member.kind in ("workflow", "handoff") or getattr(member, "tools", ())
+    return bool(own) or any(map(_may_pause, member.members))

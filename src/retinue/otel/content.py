@@ -1,0 +1,84 @@
+"""The opt-in attributes, which hold what was said. Messages take the JSON form of the GenAI conventions."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from retinue.core import events
+from retinue.core.events import Event, public_json
+from retinue.core.files import File
+from retinue.core.jsonio import as_text
+from retinue.core.messages import Message, ModelRequest, ModelResponse
+from retinue.core.values import Unstorable
+from retinue.otel.attributes import Values, finish_reason
+
+_Json = dict[str, Any]
+
+
+def of(event: Event, request: ModelRequest | None) -> Values:
+    match event:
+        case events.RunStartedEvent() if not event.resumed:
+            return {"gen_ai.input.messages": _input(event.input)}
+        case events.RunCompletedEvent():
+            output = {"role": "assistant", "parts": [_value(event.output)], "finish_reason": "stop"}
+            return {"gen_ai.output.messages": [output]}
+        case events.ModelCallStartedEvent() if request:
+            tools = [
+                {"type": "function", "name": tool.name, "description": tool.description, "parameters": tool.parameters}
+                for tool in request.tools
+            ]
+            return {
+                "gen_ai.system_instructions": [_value(request.instructions)] if request.instructions else None,
+                "gen_ai.input.messages": [_message(message) for message in request.messages],
+                "gen_ai.tool.definitions": tools or None,
+            }
+        case events.ModelCallCompletedEvent(response=response):
+            output = {"role": "assistant", "parts": _parts(response), "finish_reason": finish_reason(response)}
+            return {"gen_ai.output.messages": [output]}
+        case events.ToolCallStartedEvent():
+            return {"gen_ai.tool.call.arguments": _text(event.arguments)}
+        case events.ToolCallCompletedEvent() if event.status == "ok":
+            return {"gen_ai.tool.call.result": _text(event.result)}
+        case events.InputRequestedEvent():
+            return {"retinue.request.question": event.request.question}
+        case events.CustomEvent():
+            return {"retinue.data": _text(event.data)}
+    return {}
+
+
+def _input(value: object) -> list[_Json]:
+    items = value if isinstance(value, list | tuple) and value else [value]
+    if all(isinstance(item, Message) for item in items):
+        return [_message(item) for item in items]
+    if not any(isinstance(item, File) for item in items):
+        items = [value]
+    return [{"role": "user", "parts": [_value(item) for item in items]}]
+
+
+def _message(message: Message) -> _Json:
+    if message.role == "tool":
+        parts = [{"type": "tool_call_response", "id": message.call_id, "response": message.text}]
+    else:
+        parts = _parts(message)
+    named = {"name": message.author} if message.author else {}
+    return {"role": message.role, "parts": [*parts, *map(_value, message.files)], **named}
+
+
+def _parts(said: Message | ModelResponse) -> list[_Json]:
+    # A reasoning item's `data` is private to its provider.
+    reasoning: Iterable[_Json] = ({"type": "reasoning", "content": item.text} for item in said.reasoning if item.text)
+    calls = ({"type": "tool_call", "id": c.id, "name": c.name, "arguments": c.arguments} for c in said.tool_calls)
+    return [*reasoning, *([_value(said.text)] if said.text else []), *calls]
+
+
+def _value(value: object) -> _Json:
+    if isinstance(value, File):
+        # Only its type: the bytes would swamp a trace, and a URL may be signed.
+        return {"type": "text", "content": f"[{value.media_type} file]"}
+    return {"type": "text", "content": _text(value)}
+
+
+def _text(value: object) -> str:
+    try:
+        return as_text(public_json(value))
+    except Unstorable:
+        return f"[{type(value).__name__}]"
