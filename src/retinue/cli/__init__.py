@@ -4,12 +4,15 @@ from typing import Annotated
 
 import typer
 
+from retinue.cli.chat import chat
 from retinue.cli.exits import Commands
+from retinue.cli.records import prune, runs, show
+from retinue.cli.resume import fork, resume
 from retinue.cli.run import run
 
 __all__ = ["main"]
 
-_COMMANDS = (run,)
+_COMMANDS = (run, chat, runs, show, resume, fork, prune)
 
 
 def _print_version(wanted: bool) -> None:

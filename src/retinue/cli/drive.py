@@ -77,7 +77,7 @@ def follow(stream: Stream[Any], invocation: Invocation) -> RunResult[Any]:
     """Show one attempt at a run. Raises typer.Exit if it fails."""
     display = _JsonLines() if invocation.json else open_display()
     try:
-        with _stoppable(stream, display, invocation), stream, display:
+        with _stoppable(stream, display, invocation), display, stream:
             for event in stream:
                 display.show(event)
     except RunError as error:

@@ -1,0 +1,104 @@
+"""`retinue runs`, `show` and `prune`: the commands that need only the database."""
+
+import re
+from datetime import timedelta
+from enum import StrEnum
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from retinue.cli import options
+from retinue.core.errors import ConfigError
+
+if TYPE_CHECKING:
+    from retinue.engine.runner import Runner
+
+Status = StrEnum("Status", "queued running interrupted paused completed failed cancelled")
+
+_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
+
+
+def _open(db: str) -> "Runner[Any]":
+    from retinue.engine.runner import Runner
+
+    return Runner(db=options.existing_db(db))
+
+
+def runs(
+    status: Annotated[
+        Status | None, typer.Option(metavar="STATUS", help=f"Only these runs: {', '.join(Status)}.")
+    ] = None,
+    member: Annotated[str | None, typer.Option(metavar="NAME", help="Only runs of this root member.")] = None,
+    session: Annotated[str | None, typer.Option(metavar="ID", help="Only this session's runs.")] = None,
+    user: Annotated[str | None, typer.Option(metavar="ID", help="Only this user's runs.")] = None,
+    metadata: options.Metadata = None,
+    limit: Annotated[int, typer.Option(metavar="N", min=1, max=100_000, help="At most this many.")] = 20,
+    before: Annotated[str | None, typer.Option(metavar="RUN_ID", help="Only runs older than this one.")] = None,
+    db: options.Db = options.DEFAULT_DB,
+    json: Annotated[bool, typer.Option("--json", help="Print one JSON object a line.")] = False,
+    traceback: options.Traceback = False,
+) -> None:
+    """List stored runs, newest first."""
+    from retinue.cli.output import emit_json, say
+    from retinue.cli.reports import print_runs
+    from retinue.core.jsonio import dumps
+
+    wanted: Any = status and status.value
+    labels = options.read_pairs(metadata, "--metadata")
+    with _open(db) as runner:
+        found = runner.runs(
+            status=wanted,
+            member=member,
+            session_id=session,
+            user_id=user,
+            metadata=labels,
+            before=before,
+            limit=limit + 1,
+        )
+    page = found[:limit]
+    if json:
+        for result in page:
+            emit_json(dumps(result.to_dict()).decode())
+    elif page:
+        print_runs(page)
+    else:
+        say("No runs.")
+    if len(found) > limit:
+        say((f"There are older runs. For the next page, add: --before {page[-1].run_id}", "dim"))
+
+
+def show(
+    run_id: Annotated[str | None, typer.Argument(metavar="[RUN_ID]", help="Default: the newest run.")] = None,
+    db: options.Db = options.DEFAULT_DB,
+    json: Annotated[bool, typer.Option("--json", help="Print the run, its members and its events as JSON.")] = False,
+    traceback: options.Traceback = False,
+) -> None:
+    """Show a run's tree, with time and tokens by member."""
+    from retinue.cli.reports import print_run, print_run_as_json
+
+    with _open(db) as runner:
+        found = runner.runs(limit=1) if run_id is None else [runner.get(run_id)]
+        if not found:
+            raise ConfigError("There are no runs to show.")
+        events = runner.events(found[0].run_id)
+    (print_run_as_json if json else print_run)(found[0], events)
+
+
+def prune(
+    older_than: Annotated[str, typer.Option(metavar="AGE", help="A number and s, m, h, d or w, such as 30d.")],
+    db: options.Db = options.DEFAULT_DB,
+    traceback: options.Traceback = False,
+) -> None:
+    """Delete old runs that have ended.
+
+    Sessions keep their history, and runs that are waiting or working stay.
+    """
+    from retinue.cli.output import emit
+    from retinue.view.text import counted
+
+    age = re.fullmatch(r"([0-9]{1,8}(?:\.[0-9]+)?)([smhdw])", older_than)
+    if age is None:
+        raise ConfigError(f"--older-than takes a number and s, m, h, d or w, such as 30d, not {older_than!r}.")
+    with _open(db) as runner:
+        count = runner.prune(older_than=timedelta(seconds=float(age[1]) * _SECONDS[age[2]]))
+    emit(f"Deleted {counted(count, 'run')}.")

@@ -1,0 +1,137 @@
+"""Stored runs, laid out for reading."""
+
+import sys
+import time
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from datetime import datetime
+from typing import Any
+
+from rich.cells import cell_len
+from rich.console import Console
+from rich.text import Text
+
+from retinue.cli.asking import describe
+from retinue.cli.output import Part, answer_text, emit_json, styled
+from retinue.core.events import Event, RunStartedEvent
+from retinue.core.jsonio import dumps
+from retinue.core.usage import NO_USAGE
+from retinue.engine.result import RunResult
+from retinue.view.drawing import Drawing
+from retinue.view.text import console_on, dollars, duration, one_line, usage_text
+from retinue.view.tree import Tree
+
+_COLOURS = {"completed": "green", "failed": "red", "running": "cyan", "queued": "cyan"}
+_PIPED_WIDTH = 120
+
+
+def _console() -> Console:
+    console = console_on(sys.stdout)
+    if not sys.stdout.isatty():
+        console.width = _PIPED_WIDTH
+    return console
+
+
+def _status(result: RunResult[Any]) -> Part:
+    return result.status, _COLOURS.get(result.status, "yellow")
+
+
+def _when(result: RunResult[Any]) -> str:
+    return datetime.fromtimestamp(result.created).strftime("%Y-%m-%d %H:%M")
+
+
+def _table(header: Sequence[str], rows: Sequence[Sequence[Part]], *, numeric: Sequence[int]) -> list[Text]:
+    """Unlike rich's tables, it never shortens or wraps a cell, so an id can always be copied."""
+    cells = [[styled((title, "dim")) for title in header], *([styled(part) for part in row] for row in rows)]
+    widths = [max(cell_len(row[column].plain) for row in cells) for column in range(len(header))]
+    lines = []
+    for row in cells:
+        for column, cell in enumerate(row):
+            cell.align("right" if column in numeric else "left", widths[column])
+        lines.append(Text("  ").join(row))
+        lines[-1].rstrip()
+    return lines
+
+
+def print_runs(results: Sequence[RunResult[Any]]) -> None:
+    rows: list[list[Part]] = [
+        [
+            one_line(result.run_id),
+            _status(result),
+            one_line(result.member, 24),
+            _when(result),
+            f"{result.usage.total_tokens:,}",
+            one_line(result.input, 80),
+        ]
+        for result in results
+    ]
+    console = _console()
+    lines = _table(["RUN", "STATUS", "MEMBER", "STARTED", "TOKENS", "INPUT"], rows, numeric=[4])
+    for line in lines:
+        if sys.stdout.isatty():
+            line.truncate(max(console.width, len(lines[0])), overflow="ellipsis")
+        console.print(line, soft_wrap=True)
+
+
+def _replay(result: RunResult[Any], events: Sequence[Event]) -> tuple[Tree, float]:
+    """The tree, and the time up to which its unfinished runs count."""
+    tree = Tree()
+    for event in events:
+        tree.apply(event)
+    return tree, events[-1].time if events and result.status != "running" else time.time()
+
+
+def _members(result: RunResult[Any], events: Sequence[Event], tree: Tree, now: float) -> list[dict[str, Any]]:
+    """A member's time includes its own members', and its usage does not."""
+    names = {event.run_id: event.path[-1] for event in events if isinstance(event, RunStartedEvent)}
+    seconds: defaultdict[str, float] = defaultdict(float)
+    for run_id, name in names.items():
+        seconds[name] += tree.runs[run_id].seconds(now)
+    usages = result.usage.by_member
+    return [
+        {"name": name, "runs": count, "seconds": seconds[name], "usage": usages.get(name, NO_USAGE).to_dict()}
+        for name, count in Counter(names.values()).items()
+    ]
+
+
+def print_run_as_json(result: RunResult[Any], events: Sequence[Event]) -> None:
+    members = _members(result, events, *_replay(result, events))
+    emit_json(dumps({**result.to_dict(), "members": members, "events": [e.to_dict() for e in events]}).decode())
+
+
+def print_run(result: RunResult[Any], events: Sequence[Event]) -> None:
+    console = _console()
+    tree, now = _replay(result, events)
+    facts = {"session": result.session_id, "user": result.user_id, "metadata": result.metadata, "input": result.input}
+    heading = [
+        styled(
+            (result.run_id, "bold"), "  ", _status(result), (f" · {_when(result)} · {usage_text(result.usage)}", "dim")
+        ),
+        *(styled((f"{name}: ", "dim"), one_line(value)) for name, value in facts.items() if value is not None),
+    ]
+    rows = [
+        [
+            one_line(member["name"], 40),
+            f"{member['runs']:,}",
+            duration(member["seconds"]),
+            *(f"{member['usage'][name]:,}" for name in ("model_calls", "input_tokens", "output_tokens")),
+            dollars(member["usage"]["cost"]),
+        ]
+        for member in _members(result, events, tree, now)
+    ]
+    header = ["MEMBER", "RUNS", "TIME", "MODEL CALLS", "TOKENS IN", "TOKENS OUT", "COST"]
+    sections = [
+        heading,
+        Drawing(console.width, now, numbered=True).lines(tree),
+        _table(header, rows, numeric=range(1, 7)) if rows else [],
+        _ending(result),
+    ]
+    console.print(Text("\n\n").join(Text("\n").join(lines) for lines in sections if lines), soft_wrap=True)
+
+
+def _ending(result: RunResult[Any]) -> list[Text]:
+    if result.status == "completed":
+        return [styled(answer_text(result.output))]
+    if result.error is not None:
+        return [styled(("Error: ", "bold red"), str(result.error))]
+    return [styled(*describe(request), (f"\n  request id: {request.id}", "dim")) for request in result.pending]
