@@ -1,0 +1,101 @@
+import asyncio
+import os
+import weakref
+from collections.abc import Collection, Sequence
+from pathlib import Path
+from typing import Any
+
+from retinue.core.errors import ConfigError
+from retinue.stores.base import Ending, Entry, Lease, RunRow, SessionRow, Status, run_topic
+from retinue.stores.sql.columns import Record
+from retinue.stores.sql.lease import Claim, SQLLease
+from retinue.stores.sql.store import SQLStore
+from retinue.stores.sqlite import writes
+from retinue.stores.sqlite.lanes import Lane, WriteLane
+
+
+class SQLiteStore(SQLStore):
+    """`patience` is how many seconds to wait for a file that another program has locked."""
+
+    def __init__(self, path: str | os.PathLike[str], *, patience: float = 10.0) -> None:
+        super().__init__()
+        if "\0" in os.fspath(path):
+            raise ConfigError(f"db={os.fspath(path)!r} is not a path: it holds a NUL character.")
+        self.path = Path(os.path.expanduser(path)).absolute()
+        self._reader = Lane(self.path, patience)
+        self._writer = WriteLane(self.path, patience)
+        for lane in (self._reader, self._writer):
+            weakref.finalize(self, lane.stop).atexit = False
+
+    def __repr__(self) -> str:
+        return f"SQLiteStore({str(self.path)!r})"
+
+    async def create(self, row: RunRow, *, own: bool, entries: Sequence[Entry] = ()) -> Lease | RunRow | None:
+        writer = self._writer
+
+        def created(result: tuple[RunRow, bool]) -> Lease | RunRow | None:
+            stored, new = result
+            if not new:
+                return stored
+            if entries:
+                self._publish(run_topic(row.run_id), entries)
+            return SQLLease(self, writer.leases, stored) if own else None
+
+        made: Lease | RunRow | None = await writer.submit(
+            lambda db: writes.create(db, writer.owners, row, own, entries), created
+        )
+        return made
+
+    async def claim(self, run_id: str, *, force: bool = False, status: Status | None = None) -> Lease:
+        writer = self._writer
+
+        def claimed(result: tuple[RunRow, list[bytes]]) -> Lease:
+            if any(position == result[0].position for position, _ in writer.leases.claims()):
+                writer.tell_leases()
+            return SQLLease(self, writer.leases, *result)
+
+        lease: Lease = await writer.submit(lambda db: writes.claim(db, writer.owners, run_id, force, status), claimed)
+        return lease
+
+    async def signal(self, run_id: str, data: bytes) -> None:
+        await self._writer.submit(lambda db: writes.signal(db, run_id, data), lambda _: self._writer.tell_leases())
+
+    async def delete(
+        self, *, run_id: str | None = None, session_id: str | None = None, user_id: str | None = None
+    ) -> int:
+        writer = self._writer
+        column, name = self._chosen(run_id, session_id, user_id)
+
+        def deleted(count: int) -> int:
+            writer.erase()
+            return count
+
+        count: int = await writer.submit(lambda db: writes.delete(db, writer.owners, column, name), deleted)
+        return count
+
+    async def close(self) -> None:
+        await self._reader.close()
+        await self._writer.close()
+
+    def _append(self, row: RunRow, entries: Sequence[Entry]) -> asyncio.Future[None]:
+        return self._writer.submit(lambda db: writes.append(db, row, entries))
+
+    def _take_turn(self, row: RunRow) -> asyncio.Future[SessionRow | RunRow]:
+        return self._writer.submit(lambda db: writes.take_turn(db, self._writer.owners, row))
+
+    def _release(self, row: RunRow, ending: Ending) -> asyncio.Future[None]:
+        return self._writer.submit(lambda db: writes.release(db, row, ending))
+
+    def _fetch(self, query: str, *values: Any) -> asyncio.Future[Sequence[Record]]:
+        return self._reader.submit(lambda db: db.execute(query, values).fetchall())
+
+    def _is(self, column: str) -> str:
+        return f"{column} = ?"
+
+    async def _dead(self, owners: set[int]) -> Collection[int]:
+        is_alive = self._writer.owners.is_alive
+        dead: set[int] = await self._reader.submit(lambda _: {owner for owner in owners if not is_alive(owner)})
+        return dead
+
+    def _strays(self) -> Collection[Claim]:
+        return self._writer.leases.strays
