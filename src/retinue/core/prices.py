@@ -1,6 +1,7 @@
 """Prices: the user's own, or those in the table that genai-prices bundles."""
 
 from dataclasses import dataclass
+from typing import Any
 
 # No listed price changes with the length of a prompt shorter than this, so such calls can be priced as one.
 SMALLEST_TIER = 16_000
@@ -27,5 +28,26 @@ class Price:
 def listed_cost(
     provider: str, model: str, inputs: int, outputs: int, cached: int, written: int, *, calls: int = 1
 ) -> float | None:
-    """The cost of `calls` calls that used these tokens between them, or None if the model is not listed."""
+    """The cost of `calls` calls that used these tokens between them, or None if the model is not listed.
+
+    `provider` is a name, or the host name of a server that Retinue does not know.
+    """
+    import genai_prices  # slow, so not before someone asks
+
+    calls = max(calls, 1)
+    # The mean call is priced, as the sum of many short prompts would reach a tier that none of them did.
+    usage = genai_prices.Usage(
+        input_tokens=max(inputs, cached + written) / calls,
+        output_tokens=outputs / calls,
+        cache_read_tokens=cached / calls,
+        cache_write_tokens=written / calls,
+    )
+    sellers: list[dict[str, Any]] = [{"provider_id": "google" if provider == "gemini" else provider}]
+    if "." in provider:  # a seller that the table knows by its address, or else a gateway to the model's maker
+        sellers = [{"provider_api_url": f"https://{provider}/"}, {}]
+    for seller in sellers:
+        try:
+            return float(genai_prices.calc_price(usage, model, **seller).total_price) * calls
+        except LookupError:
+            continue
     return None

@@ -8,13 +8,17 @@ from retinue.models.hosts import HOSTS, UNLISTED
 from retinue.models.settings import Key, Settings
 
 
-def provider_at(base_url: str | None) -> str | None:
-    """The provider whose public address this is, if any."""
+def remote_host(base_url: str | None) -> str | None:
     try:
         hostname = urlsplit(base_url or "").hostname
     except ValueError:
         return None
-    if not hostname or is_loopback(hostname):
+    return hostname if hostname and not is_loopback(hostname) else None
+
+
+def provider_at(base_url: str | None) -> str | None:
+    """The provider whose public address this is, if any."""
+    if (hostname := remote_host(base_url)) is None:
         return None
     if hostname.endswith((".openai.azure.com", ".cognitiveservices.azure.com")):
         return "azure"

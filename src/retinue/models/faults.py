@@ -24,7 +24,7 @@ _ADVICE: dict[ModelErrorKind, str] = {
     "timeout": "Raise timeout= if the model needs longer, or add a Fallback.",
     "too_large": "The request is too large. Send fewer or smaller files.",
 }
-_SLIP = "The model wrote a tool call that the provider could not accept. Simplify the tool or use a stronger model."
+_SLIP = "The provider threw away what the model wrote. Simplify the tools or output type, or use a stronger model."
 _NO_CREDIT = "The account is out of credit. Check its plan and billing."
 
 _CONTEXT = (
@@ -33,6 +33,7 @@ _CONTEXT = (
 )
 _CREDIT = r"insufficient[_ ](quota|balance|credits)|credit balance is too low|billing_(error|hard_limit)"
 _FILTER = r"content_filter|content_policy|content management policy|invalid_prompt|requires moderation"
+_STALE = r"invalid .?signature|thought.signature|encrypted.content|of type 'reasoning'|thinking.* cannot be modified"
 # The status that an error inside a 200 reply would have had, going by its type.
 _IMPLIED = (
     (r"rate_limit|too_many_requests|resource_exhausted", 429),
@@ -63,6 +64,11 @@ class Fault(Exception):
         self.advice = advice or _ADVICE[kind]
         self.retry = kind in _PASSING if retry is None else retry
         self.wait: float | None = None
+
+    @property
+    def blames_reasoning(self) -> bool:
+        """Whether the provider refused its own earlier reasoning, as it may once the prompt before it has changed."""
+        return self.kind == "bad_request" and re.search(_STALE, self.detail[:2000].lower()) is not None
 
     def public(self, model: str, secrets: Iterable[str], attempts: int) -> ModelError:
         detail = self.detail

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from retinue.core.errors import ConfigError
 from retinue.core.messages import ModelRequest, ModelResponse
 from retinue.core.usage import billed
-from retinue.models.address import find_key, find_url, provider_at
+from retinue.models.address import find_key, find_url, provider_at, remote_host
 from retinue.models.base import Model, Sink
 from retinue.models.codecs.base import Codec
 from retinue.models.codecs.schemas import unfenced
@@ -40,12 +40,14 @@ class HostedModel(Model):
             raise ConfigError(f"{kind} needs the model's name as text.")
         self._settings = settings = checked(kind, options)
         self.name = name
-        self.provider = settings.provider or provider_at(settings.base_url) or self._usual_provider
+        known = settings.provider or provider_at(settings.base_url)
+        self._family = known or self._usual_provider  # whose variables and habits apply
+        self.provider = known or remote_host(settings.base_url) or self._usual_provider
         self.price = settings.price
         self._label = f"{self.provider}:{name}"
         self._gate = Gate(settings.max_concurrency) if settings.max_concurrency else None
         self._routes: dict[bool, Route] = {}
-        self._codec_class().check(kind, self.provider, settings)
+        self._codec_class().check(kind, self._family, settings)
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.name!r}, provider={self.provider!r})"
@@ -57,12 +59,12 @@ class HostedModel(Model):
     # The environment is read at first use, so a model may be defined before a .env file is loaded.
     @cached_property
     def _access(self) -> tuple[SplitResult, Key]:
-        url = find_url(self._label, self.provider, self._settings)
-        return url, find_key(self._label, self.provider, self._settings, url)
+        url = find_url(self._label, self._family, self._settings)
+        return url, find_key(self._label, self._family, self._settings, url)
 
     @cached_property
     def _codec(self) -> Codec:
-        return self._codec_class()(self.name, self.provider, self._access[0], self._settings)
+        return self._codec_class()(self.name, self._family, self._access[0], self._settings)
 
     @cached_property
     def _fixed_headers(self) -> dict[str, str] | None:
@@ -93,6 +95,8 @@ class HostedModel(Model):
             except Fault as fault:
                 error = fault.public(self._label, self._secrets(headers, route), attempts)
                 wait = self._wait(fault, attempts)
+                if fault.blames_reasoning and codec.forget_reasoning(request.messages):
+                    body, wait = codec.encode(request, streaming), 0
             else:
                 text = response.text if request.output_schema is None else unfenced(response.text)
                 return replace(response, text=text, usage=billed(response.usage, self.provider, self.name, self.price))

@@ -26,6 +26,8 @@ from retinue.models.settings import Settings
 # Stand-ins, where an API refuses an empty text or insists on whose turn it is.
 NO_OUTPUT = "(no output)"
 CONTINUE = Message("user", "Continue.")
+# What an effort means to a model that takes a number of tokens.
+BUDGETS = {"none": 0, "minimal": 1024, "low": 2048, "medium": 8192, "high": 16_000, "xhigh": 24_000, "max": 24_000}
 
 _encode = msgspec.json.Encoder().encode
 
@@ -117,10 +119,29 @@ class Codec(ABC):
     @abstractmethod
     def _tool(self, tool: ToolSpec) -> dict[str, Any]: ...
 
+    @abstractmethod
+    def _message(self, message: Message) -> bytes: ...
+
+    def forget_reasoning(self, messages: list[Message]) -> bool:
+        """Leave out these messages' reasoning from now on. Returns whether that changes anything."""
+        before = self._encoded_messages(messages)
+        for message in messages:
+            if message.reasoning:
+                message._wire[self._tag] = self._message(msgspec.structs.replace(message, reasoning=()))
+        return before != self._encoded_messages(messages)
+
+    def _encoded_messages(self, messages: list[Message]) -> list[bytes]:
+        tag = self._tag
+        return [message._wire.get(tag) or message._wire.setdefault(tag, self._message(message)) for message in messages]
+
+    def _is_plain(self, request: ModelRequest) -> bool:
+        """Whether the request's fields are those of any other plain request."""
+        chosen = request.tool_choice is not None or self._settings.parallel_tool_calls is not None
+        return not chosen and request.output_schema is None
+
     def _head(self, request: ModelRequest, streaming: bool) -> bytes:
         """The opening of the body, ready for more fields."""
-        plain = request.tool_choice is None and request.output_schema is None
-        plain = plain and self._settings.parallel_tool_calls is None
+        plain = self._is_plain(request)
         if plain and (head := self._plain_heads.get(streaming)):
             return head
         fields = _overlaid(self._fields(request, streaming), self._extra)
@@ -139,9 +160,6 @@ class Codec(ABC):
         if extra := self._extra.get("tools"):
             tools = [*tools, *map(encode, extra)]
         return b'"tools":[%b],' % b",".join(tools) if tools else b""
-
-    def _private(self, message: Message) -> list[Any]:
-        return [item.data for item in message.reasoning if item.provider == self._tag and item.data is not None]
 
 
 def encode(value: object) -> bytes:

@@ -35,7 +35,7 @@ class ChatCodec(Codec):
         if request.output_schema is not None and self._host.schemas != "always":
             instructions = prompted(request)
         parts = [b'{"role":"system","content":%b}' % encode(instructions)] if instructions else []
-        self._add_messages(request.messages, parts)
+        parts += self._conversation(request.messages)
         tools = self._tools_field(self._encoded_tools(request.tools))
         return b"".join((self._head(request, streaming), tools, b'"messages":[', b",".join(parts), b"]}"))
 
@@ -57,7 +57,7 @@ class ChatCodec(Codec):
             "tool_choice": choice if request.tools else None,
             "parallel_tool_calls": settings.parallel_tool_calls if request.tools else None,
             "response_format": self._response_format(request),
-            "cache_control": {"type": "ephemeral"} if self._tag.endswith("/anthropic") else None,
+            "cache_control": {"type": "ephemeral"} if provider == "openrouter" and "claude" in self._name else None,
         }
 
     def _reasoning(self) -> dict[str, Any]:
@@ -85,15 +85,15 @@ class ChatCodec(Codec):
         function = {"name": tool.name, "description": tool.description, "parameters": tool.parameters}
         return {"type": "function", "function": function}
 
-    def _add_messages(self, messages: list[Message], parts: list[bytes]) -> None:
+    def _conversation(self, messages: list[Message]) -> list[bytes]:
         if not messages or messages[-1].role == "assistant":
             messages = [*messages, CONTINUE]  # some servers would go on with the last message instead of answering
         if self._host.alternates:
             messages = _alternating(messages)
-        tag, start = self._tag, len(parts)
-        parts += [message._wire.get(tag) or self._encoded(message) for message in messages]
+        encoded = self._encoded_messages(messages)
         if self._provider == "mistral" or any([message.files for message in messages]):  # noqa: C419
-            parts[start:] = self._bridged(messages, parts[start:])
+            encoded = self._bridged(messages, encoded)
+        return encoded
 
     def _bridged(self, messages: list[Message], encoded: list[bytes]) -> list[bytes]:
         """A tool's result cannot hold files, so they follow the results as a user's message."""
@@ -114,7 +114,7 @@ class ChatCodec(Codec):
                     files = []
         return parts
 
-    def _encoded(self, message: Message) -> bytes:
+    def _message(self, message: Message) -> bytes:
         fields: dict[str, Any]
         if message.role == "assistant":
             fields = self._assistant(message)
@@ -123,8 +123,7 @@ class ChatCodec(Codec):
         else:
             content = self._content(message.text, message.files) if message.files else message.text
             fields = {"role": "user", "content": content}
-        encoded = message._wire[self._tag] = encode(fields)
-        return encoded
+        return encode(fields)
 
     def _assistant(self, message: Message) -> dict[str, Any]:
         fields: dict[str, Any] = {"role": "assistant", "content": message.text or NO_OUTPUT}

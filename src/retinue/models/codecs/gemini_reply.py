@@ -1,0 +1,142 @@
+"""Replies from Google's Gemini API. A stream is a series of replies in the same form as a whole one."""
+
+from typing import Any
+
+from msgspec import Struct
+from msgspec.json import Decoder as JsonDecoder
+
+from retinue.core.jsonio import loads_as
+from retinue.core.messages import ModelResponse
+from retinue.core.usage import Usage
+from retinue.models.base import Sink
+from retinue.models.codecs.base import Decoder, joined, tool_call
+from retinue.models.codecs.layout import Layout
+from retinue.models.faults import reported, slip
+
+_SLIPS = "MALFORMED_FUNCTION_CALL", "MALFORMED_RESPONSE", "UNEXPECTED_TOOL_CALL", "TOO_MANY_TOOL_CALLS"
+_NORMAL = "STOP", "FINISH_REASON_UNSPECIFIED"
+
+
+class _Call(Struct, gc=False):
+    name: str = ""
+    args: Any = None
+    id: str | None = None
+
+
+class _Part(Struct, gc=False, rename="camel"):
+    text: str | None = None
+    thought: bool | None = None
+    thought_signature: str | None = None
+    function_call: _Call | None = None
+
+
+class _Content(Struct, gc=False):
+    parts: list[_Part] | None = None
+
+
+class _Candidate(Struct, gc=False, rename="camel"):
+    index: int | None = None
+    content: _Content | None = None
+    finish_reason: str | None = None
+    finish_message: str | None = None
+
+
+class _Usage(Struct, gc=False, rename="camel"):
+    prompt_token_count: int = 0
+    tool_use_prompt_token_count: int = 0
+    candidates_token_count: int = 0
+    thoughts_token_count: int = 0
+    cached_content_token_count: int = 0
+
+
+class _Feedback(Struct, gc=False, rename="camel"):
+    block_reason: str | None = None
+
+
+class _Chunk(Struct, gc=False, rename="camel"):
+    candidates: list[_Candidate] | None = None
+    usage_metadata: _Usage | None = None
+    prompt_feedback: _Feedback | None = None
+    error: Any = None
+
+
+_CHUNK = JsonDecoder(_Chunk)
+_BODY: JsonDecoder[_Chunk | list[_Chunk]] = JsonDecoder(_Chunk | list[_Chunk])
+
+
+class GeminiDecoder(Decoder):
+    def __init__(self, tag: str, sink: Sink | None) -> None:
+        super().__init__(tag, sink)
+        self._layout = Layout()
+        self._thoughts: list[str] = []
+        self._usage = _Usage()
+
+    def event(self, data: bytes) -> None:
+        self._read(loads_as(data, _CHUNK))
+
+    def whole(self, data: bytes) -> None:
+        body = loads_as(data, _BODY)
+        for chunk in body if isinstance(body, list) else [body]:
+            self._read(chunk)
+        if isinstance(body, _Chunk) and body.candidates and body.candidates[0].content:
+            self.finished = True
+
+    def response(self) -> ModelResponse:
+        self._end_text()
+        usage = self._usage
+        counted = Usage(
+            input_tokens=usage.prompt_token_count + usage.tool_use_prompt_token_count,
+            output_tokens=usage.candidates_token_count + usage.thoughts_token_count,
+            cached_tokens=usage.cached_content_token_count,
+            reasoning_tokens=usage.thoughts_token_count,
+        )
+        fields = self._layout.fields(self._tag, [joined(self._thoughts)] if self._thoughts else [])
+        return ModelResponse(**fields, usage=counted, finish_reason=self._finish_reason)
+
+    def _read(self, chunk: _Chunk) -> None:
+        if chunk.error:
+            raise reported(chunk.error)
+        if (usage := chunk.usage_metadata) and (usage.prompt_token_count or usage.candidates_token_count):
+            self._usage = usage
+        if chunk.prompt_feedback and chunk.prompt_feedback.block_reason:
+            self._finish_reason, self.finished = "refusal", True
+        if chunk.candidates and not (candidate := chunk.candidates[0]).index:
+            for part in (candidate.content and candidate.content.parts) or ():
+                self._part(part)
+            if candidate.finish_reason:
+                self._finish(candidate.finish_reason, candidate.finish_message or "")
+
+    def _part(self, part: _Part) -> None:
+        signed = {"thoughtSignature": part.thought_signature} if part.thought_signature else None
+        if call := part.function_call:
+            self._end_text()
+            self._layout.call(tool_call(call.name, call.args, call.id), signed)
+        elif part.thought:
+            self._thoughts.append(part.text or "")
+            self._think(part.text or "")
+            if signed:
+                self._end_text()
+                self._layout.own({"text": part.text or "", "thought": True, **signed})
+        else:
+            if signed:  # a signed part is never merged with its neighbours
+                self._end_text()
+            if part.text:
+                self._say(part.text)
+            if signed:
+                self._end_text(signed)
+
+    def _end_text(self, signed: dict[str, str] | None = None) -> None:
+        if self._texts or signed:
+            self._layout.text(joined(self._texts), signed)
+            self._texts.clear()
+
+    def _finish(self, reason: str, message: str) -> None:
+        if reason in _SLIPS:
+            raise slip(f"{reason} {message}")
+        if reason == "MISSING_THOUGHT_SIGNATURE":
+            raise reported({"message": f"{reason} {message}", "code": 400})
+        if reason in ("MAX_TOKENS", "CONTINUATION"):
+            self._finish_reason = "length"
+        elif reason not in _NORMAL:  # the rest are kinds of filter
+            self._finish_reason = "refusal"
+        self.finished = True
