@@ -1,0 +1,1 @@
+"""Measures frameworks against a scripted server. Importing this package imports nothing else."""
