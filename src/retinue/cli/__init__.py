@@ -6,13 +6,14 @@ import typer
 
 from retinue.cli.chat import chat
 from retinue.cli.exits import Commands
+from retinue.cli.mcp import mcp
 from retinue.cli.records import prune, runs, show
 from retinue.cli.resume import fork, resume
 from retinue.cli.run import run
 
 __all__ = ["main"]
 
-_COMMANDS = (run, chat, runs, show, resume, fork, prune)
+_COMMANDS = (run, chat, runs, show, resume, fork, prune, mcp)
 
 
 def _print_version(wanted: bool) -> None:

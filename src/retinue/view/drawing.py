@@ -122,7 +122,7 @@ def _fold(node: Node, keep: int) -> list[Node | Text]:
         return []
     if len(node.children) <= keep + 1:
         return list(node.children)
-    ranked = sorted(reversed(node.children), key=lambda child: -_URGENCY.get(child.state, 0))
+    ranked = sorted(node.children, key=lambda child: (_URGENCY.get(child.state, 0), child.seq), reverse=True)
     shown, hidden = set(ranked[:keep]), ranked[keep:]
     counts = collections.Counter(child.state for child in hidden if child.kind != "remark" or child.state == "paused")
     tally = ", ".join(f"{count:,} {state}" for state, count in counts.items())
