@@ -45,12 +45,12 @@ def main() -> None:
 def _exit_with_parent(fetcher: Fetcher) -> None:
     while os.read(0, 1024):
         pass
-    fetcher.discard_scratch()
+    fetcher.abandon()
     os._exit(0)
 
 
 def _serve(settings: dict[str, Any]) -> Any:
-    import xllamacpp
+    import xllamacpp  # type: ignore[import-untyped]
 
     params = xllamacpp.CommonParams()
     params.model.path = settings["path"]

@@ -34,6 +34,7 @@ class Fetcher:
         self._report = report
         self._scratch = target.with_suffix(".partial")
         self._lock = FileLock(target.with_suffix(".lock"), thread_local=False)
+        self._abandoned = False
 
     def fetch(self) -> None:
         if self._target.exists() and not self._scratch.exists():
@@ -41,7 +42,7 @@ class Fetcher:
         try:
             self._target.parent.mkdir(parents=True, exist_ok=True)
             self._take_lock()
-            self.discard_scratch()
+            self._discard_scratch()
             if not self._target.exists():
                 self._scratch.mkdir()
                 self._publish(self._build())
@@ -51,11 +52,15 @@ class Fetcher:
                 "Set RETINUE_CACHE to another folder."
             ) from error
         finally:
-            self.discard_scratch()
+            self._discard_scratch()
             self._lock.release()
 
-    def discard_scratch(self) -> None:
-        """Safe to call from any thread, at any time."""
+    def abandon(self) -> None:
+        """Clean up from another thread, just before the process exits."""
+        self._abandoned = True
+        self._discard_scratch()
+
+    def _discard_scratch(self) -> None:
         if self._lock.is_locked:
             shutil.rmtree(self._scratch, ignore_errors=True)
 
@@ -119,7 +124,8 @@ class Fetcher:
     def _publish(self, whole: Path) -> None:
         with whole.open("rb+") as file:
             os.fsync(file.fileno())  # Or a power cut could keep the name and lose the contents.
-        whole.replace(self._target)
+        if not self._abandoned:  # Its sources may have vanished while it was being written.
+            whole.replace(self._target)
 
 
 class _Refused(Exception):
@@ -137,7 +143,7 @@ def _look_up(repo: str, names: list[str]) -> dict[str, Any]:
 
 def _get(repo: str, name: str, folder: Path, advance: Callable[[int], None]) -> Path:
     from huggingface_hub import hf_hub_download
-    from tqdm import tqdm
+    from tqdm import tqdm  # type: ignore[import-untyped]
 
     class Counter(tqdm):  # type: ignore[misc]
         def __init__(self, **options: Any) -> None:

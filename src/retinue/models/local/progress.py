@@ -36,7 +36,8 @@ class Progress:
 
 def _can_redraw() -> bool:
     # A live view puts its own object in stderr's place, and prints only whole lines above itself.
-    return sys.stderr is not None and sys.stderr is sys.__stderr__ and not sys.stderr.closed and sys.stderr.isatty()
+    stream = sys.__stderr__
+    return stream is not None and stream is sys.stderr and not stream.closed and stream.isatty()
 
 
 def _write(text: str) -> None:

@@ -79,7 +79,8 @@ class Server:
             "HF_HUB_DISABLE_TELEMETRY": "1",
             "PYTHONPATH": os.pathsep.join(filter(None, map(str, sys.path))),
         }
-        progress, error = Progress(), None
+        progress = Progress()
+        error: RetinueError | None = None
         with tempfile.TemporaryFile() as log:
             # In its own session, the child misses a Ctrl-C that the program may choose to survive.
             with subprocess.Popen(
