@@ -105,6 +105,7 @@ class Local(Model):
                 "provider": self.provider,
                 "price": self.price,
                 "retries": 0,  # There is no network to blame, and a second try costs as much as the first.
+                "extra_headers": {"Connection": "close"},  # llama.cpp drops kept connections without warning.
                 **self._options,
             }
             connection = self._connection = server, OpenAIChat(self.name, **options)

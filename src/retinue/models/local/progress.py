@@ -35,9 +35,9 @@ class Progress:
 
 
 def _can_redraw() -> bool:
-    # A live view puts its own object in stderr's place, and prints only whole lines above itself.
-    stream = sys.__stderr__
-    return stream is not None and stream is sys.stderr and not stream.closed and stream.isatty()
+    with suppress(AttributeError, ValueError):
+        return sys.stderr.isatty()
+    return False
 
 
 def _write(text: str) -> None:
