@@ -5,6 +5,7 @@ import io
 import math
 import os
 import ssl
+import weakref
 from collections.abc import Mapping
 from functools import cache
 from time import monotonic
@@ -28,11 +29,25 @@ _LARGEST_WRITE = 1 << 20  # aiohttp warns about more than this in one piece
 _LINGER = 0.5  # seconds to wait for the end of a body whose last event has come, so as to reuse the connection
 
 
-def _open_pool() -> aiohttp.ClientSession:
-    return aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0), cookie_jar=aiohttp.DummyCookieJar())
+class _Connector(aiohttp.TCPConnector):
+    def __del__(self, _warnings: object = None) -> None:
+        pass
 
 
-_POOLS = LoopLocal(_open_pool, aiohttp.ClientSession.close)
+class _Pool:
+    """One loop's connections. A loop that is dropped without a shutdown cannot close them, and that is no fault of
+    the user's, so aiohttp is kept from complaining."""
+
+    def __init__(self) -> None:
+        self._connector = _Connector(limit=0)
+        self.session = aiohttp.ClientSession(connector=self._connector, cookie_jar=aiohttp.DummyCookieJar())
+        weakref.finalize(self, self.session.detach)
+
+    async def close(self) -> None:
+        await self._connector.close()
+
+
+_POOLS = LoopLocal(_Pool, _Pool.close)
 
 
 class Route:
@@ -54,7 +69,7 @@ class Route:
         reply = None
         try:
             async with _Silence(self._settings.timeout) as silence:
-                reply = await pool.request(
+                reply = await pool.session.request(
                     "POST",
                     self._url,
                     data=body if len(body) < _LARGEST_WRITE else io.BytesIO(body),
@@ -110,8 +125,8 @@ class Route:
             return Fault("connection", f"cannot connect to {place}{proxy}: {reason}")
         if isinstance(error, aiohttp.ClientHttpProxyError):
             return Fault("connection", f"the proxy answered {error.status} {error.message}")
-        reason = error.message if isinstance(error, aiohttp.ClientResponseError) else error
-        return Fault("connection", f"the connection to {place} broke: {reason}")
+        detail = error.message if isinstance(error, aiohttp.ClientResponseError) else str(error)
+        return Fault("connection", f"the connection to {place} broke: {detail}")
 
 
 class _Silence:

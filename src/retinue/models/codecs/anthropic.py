@@ -5,6 +5,8 @@ from functools import cached_property
 from itertools import groupby
 from typing import Any
 
+from msgspec.structs import replace
+
 from retinue.core.errors import ConfigError
 from retinue.core.files import File
 from retinue.core.messages import Message, ModelRequest, ToolSpec
@@ -131,6 +133,7 @@ class AnthropicCodec(Codec):
 
     def _turns(self, messages: list[Message]) -> bytes:
         """Turns alternate, and the user has the first and the last."""
+        messages = _with_unique_ids(messages)
         encoded = zip(messages, self._encoded_messages(messages), strict=True)
         said = [(message.role == "assistant", blocks) for message, blocks in encoded if blocks]
         if not said or said[0][0]:
@@ -167,6 +170,27 @@ class AnthropicCodec(Codec):
         while blocks and blocks[-1]["type"] in ("thinking", "redacted_thinking"):
             blocks.pop()  # a message may not end in thinking, as it would once a routing call is hidden
         return blocks
+
+
+def _with_unique_ids(messages: list[Message]) -> list[Message]:
+    """Some providers number each reply's calls from 0. Anthropic wants an id to be unique in the conversation."""
+    ids = [call.id for message in messages for call in message.tool_calls]
+    if len(set(ids)) == len(ids):
+        return messages
+    uses: dict[str, int] = {}
+
+    def current(call_id: str) -> str:
+        return f"{call_id}_again{uses[call_id]}" if uses.get(call_id) else call_id
+
+    result = []
+    for message in messages:
+        for call in message.tool_calls:
+            uses[call.id] = uses.get(call.id, -1) + 1
+        if uses.get(message.call_id) or any(uses[call.id] for call in message.tool_calls):
+            calls = tuple(replace(call, id=current(call.id)) for call in message.tool_calls)
+            message = replace(message, tool_calls=calls, call_id=current(message.call_id))
+        result.append(message)
+    return result
 
 
 def _file(file: File) -> dict[str, Any]:

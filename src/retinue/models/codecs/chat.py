@@ -1,5 +1,6 @@
 """Requests to the Chat Completions API, with the departures of the providers that copy it."""
 
+import re
 from typing import Any
 
 from msgspec.structs import replace
@@ -50,7 +51,7 @@ class ChatCodec(Codec):
             "stream_options": {"include_usage": True} if streaming and provider != "mistral" else None,
             "temperature": settings.temperature,
             "top_p": settings.top_p,
-            "max_completion_tokens" if provider in ("openai", "azure", "groq") else "max_tokens": settings.max_tokens,
+            self._length_field(): settings.max_tokens,
             "stop": settings.stops,
             "random_seed" if provider == "mistral" else "seed": settings.seed,
             **self._reasoning(),
@@ -59,6 +60,11 @@ class ChatCodec(Codec):
             "response_format": self._response_format(request),
             "cache_control": {"type": "ephemeral"} if provider == "openrouter" and "claude" in self._name else None,
         }
+
+    def _length_field(self) -> str:
+        """OpenAI's newer models refuse the old name, and some servers that copy its API ignore the new one."""
+        is_openai = self._provider == "openai" and ("@" not in self._tag or re.match(r"gpt-\d|o\d", self._name))
+        return "max_completion_tokens" if is_openai or self._provider in ("azure", "groq") else "max_tokens"
 
     def _reasoning(self) -> dict[str, Any]:
         if (reasoning := self._settings.reasoning) is None:

@@ -57,7 +57,7 @@ class GeminiCodec(Codec):
 
     def _fields(self, request: ModelRequest, streaming: bool) -> dict[str, Any]:
         settings = self._settings
-        config = {
+        config: dict[str, Any] = {
             "temperature": settings.temperature,
             "topP": settings.top_p,
             "maxOutputTokens": settings.max_tokens,

@@ -93,6 +93,9 @@ class ResponsesCodec(Codec):
 
     def _items(self, parts: list[Piece]) -> list[dict[str, Any]]:
         parts = [Piece({}, gone=True) if part.text == "" else part for part in parts]
+        if any(part.gone or (part.call and "id" in part.private) for part in parts):
+            # Text that a hook added has no id, so it may not be what follows the reasoning.
+            parts.sort(key=lambda part: part.text is None or "id" in part.private)
         # The API refuses reasoning without the item that followed it, and that item's id without its reasoning.
         intact = all(
             self._can_return(part.private) and following is not None and not following.gone

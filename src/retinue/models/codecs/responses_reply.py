@@ -116,7 +116,8 @@ class ResponsesDecoder(Decoder):
         self.finished = self.closed = True
 
     def _laid_out(self, output: list[dict[str, Any]]) -> tuple[Layout, list[str]]:
-        layout, thoughts = Layout(), []
+        layout = Layout()
+        thoughts: list[str] = []
         for raw in output:
             if raw.get("type") not in ("message", "function_call", "reasoning"):
                 layout.own(raw)  # the work of a tool that the provider runs
