@@ -2,13 +2,13 @@
 
 import hashlib
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any, overload
 
 from retinue.core.jsonio import loads
 from retinue.stores.base import RunRow, SessionRow
 
-Record = Sequence[Any]
+Record = Any  # a tuple from sqlite3, or a Record from asyncpg
 
 KEY_LENGTH = 100  # this many characters of a packed name tell it from every other, so an index needs no more
 _MARK = "\\"

@@ -68,6 +68,9 @@ def connect(path: Path) -> sqlite3.Connection:
         raise StoreError(f"{path} is a folder. Give the path of a file, such as {path / 'runs.db'}.")
     if path.exists() and (0 < path.stat().st_size < _HEADER_BYTES or not path.is_file()):
         raise _foreign(path)  # SQLite would take a one-byte file for an empty one, and overwrite it
+    if _unwritable(path):
+        # SQLite would open it for reading, and leave read-only files beside it that stop its owner from writing.
+        raise PermissionError(errno.EACCES, os.strerror(errno.EACCES))
     # The wait for a lock is short because callers try again: SQLite's own back-off starves the longest waiter.
     db = sqlite3.connect(path, timeout=0.02, isolation_level=None, check_same_thread=False)
     try:

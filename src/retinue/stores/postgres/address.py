@@ -1,0 +1,88 @@
+"""A database's URL: connecting to it, and speaking of it without its password."""
+
+import re
+from typing import TYPE_CHECKING
+from urllib.parse import parse_qsl, unquote, urlsplit
+
+import asyncpg
+
+from retinue.core.errors import ConfigError, StoreError
+
+if TYPE_CHECKING:
+    Connection = asyncpg.Connection[asyncpg.Record]
+else:
+    Connection = asyncpg.Connection
+
+_SETTINGS = {
+    "application_name": "retinue",
+    "default_transaction_isolation": "read committed",
+    "jit": "off",
+    # Every statement has an index to use. A plan made while a table was small would go on scanning it as it grew.
+    "enable_seqscan": "off",
+    # A machine that vanishes sends no goodbye. These make the server drop its lock within about 20 seconds.
+    "tcp_keepalives_idle": "5",
+    "tcp_keepalives_interval": "5",
+    "tcp_keepalives_count": "3",
+    "tcp_user_timeout": "20000",
+}
+# Connection faults, a shutdown or start in progress, too many connections, a deadlock, and a primary turned standby.
+_PASSING = ("08", "57P01", "57P02", "57P03", "57P05", "53300", "40", "25006")
+_ADVICE = {
+    "28": "Check the user and the password.",
+    "3D000": "Create the database first.",
+    "3F000": "Create the schema that search_path names.",
+    "42501": "The user must be able to create tables on first use, and to read and write them afterwards.",
+    "53100": "Free some space on the server.",
+}
+
+
+class Address:
+    def __init__(self, url: str) -> None:
+        try:
+            parts = urlsplit(url)
+            hosts = parts.netloc.rpartition("@")[2]
+            options = dict(parse_qsl(parts.query))
+            # An unescaped / ? # or @ in a password would make a part of it pass for the host or the database.
+            valid = parts.netloc.count("@") < 2 and "@" not in parts.path + parts.fragment
+            valid &= not any("@" in name for name in re.findall(r"(?:^|&)([^=&]*)", parts.query))
+            valid &= all(re.fullmatch(r"(\[[^]]*\]|[^:]*)(:\d{1,5})?", host) for host in hosts.split(","))
+        except ValueError:
+            valid = False
+        if not valid:
+            raise ConfigError(
+                "The database's URL is malformed. Write postgresql://USER:PASSWORD@HOST:PORT/NAME, "
+                "and percent-encode any of / ? # @ [ ] in the password."
+            )
+        self._url = url
+        self._settings = {name: value for name, value in _SETTINGS.items() if name not in options}
+        secrets = (parts.password, unquote(parts.password or ""), options.get("password"), options.get("sslpassword"))
+        self._secrets = [secret for secret in secrets if secret]
+        self.name = f"PostgreSQL at {hosts}{parts.path}"
+
+    async def connect(self, timeout: float) -> Connection:
+        return await asyncpg.connect(self._url, timeout=5, command_timeout=timeout, server_settings=self._settings)
+
+    def explain(self, error: BaseException) -> StoreError:
+        """The cause is left out, because a driver's exception may quote the URL."""
+        if isinstance(error, StoreError):
+            return error
+        reason = str(error).partition("\n")[0].rstrip(".") or "it did not answer in time"
+        for secret in self._secrets:
+            reason = reason.replace(secret, "***")
+        state = sqlstate(error)
+        advice = next((text for prefix, text in _ADVICE.items() if state.startswith(prefix)), "")
+        if isinstance(error, OSError):
+            advice = "Check that it is running, and that the host and the port are right."
+        return StoreError(f"Cannot use {self.name}: {reason}. {advice}".rstrip())
+
+
+def sqlstate(error: BaseException) -> str:
+    return getattr(error, "sqlstate", None) or ""
+
+
+def may_pass(error: BaseException) -> bool:
+    """Whether to try again on a new connection."""
+    if isinstance(error, asyncpg.PostgresError):
+        return sqlstate(error).startswith(_PASSING)
+    faults = OSError, asyncpg.InterfaceError, asyncpg.InternalClientError, asyncpg.TargetServerAttributeNotMatched
+    return isinstance(error, faults) and not isinstance(error, ValueError)

@@ -1,0 +1,171 @@
+import os
+import resource
+import shutil
+import sqlite3
+import subprocess
+import tempfile
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+from programs import missing, need
+from storage.support import entries, finish, row, run_async, script, write
+
+from retinue.core.errors import StoreError
+from retinue.stores.base import Ending, Entry
+from retinue.stores.sqlite import SQLiteStore, file
+
+
+def execute(path, statements):
+    with closing(sqlite3.connect(path)) as db:
+        db.executescript(statements)
+
+
+def contents(folder):
+    return {path.name: path.read_bytes() for path in folder.iterdir() if path.is_file()}
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (lambda path: path.write_text("\n"), "not a Retinue database"),
+        (lambda path: path.write_text("my notes\n" * 1000), "not a Retinue database"),
+        (lambda path: execute(path, "CREATE TABLE mine (x)"), "not a Retinue database"),
+        (lambda path: execute(path, "PRAGMA journal_mode = WAL; CREATE TABLE mine (x)"), "not a Retinue database"),
+        (
+            lambda path: execute(path, f"PRAGMA application_id = {file.APPLICATION_ID}; PRAGMA user_version = 99"),
+            "has format 99.*Upgrade Retinue",
+        ),
+        (Path.mkdir, "is a folder"),
+    ],
+)
+@run_async
+async def test_a_file_that_cannot_be_used_is_named_and_left_as_it_was(tmp_path, opened, make, message):
+    make(tmp_path / "runs.db")
+    before, store = contents(tmp_path), opened(str(tmp_path / "runs.db"))
+    for use in (store.get("r"), store.create(row(), own=True)):
+        with pytest.raises(StoreError, match=f"runs.db.*{message}"):
+            await use
+    assert contents(tmp_path) == before and len(list(tmp_path.iterdir())) == 1
+
+
+@run_async
+async def test_a_truncated_file_is_called_damaged(tmp_path, opened):
+    store = opened(str(tmp_path / "runs.db"))
+    await finish(store, "r")
+    await store.close()
+    os.truncate(store.path, 5000)
+    with pytest.raises(StoreError, match="is damaged"):
+        await store.get("r")
+
+
+@pytest.mark.parametrize(("name", "locked"), [("runs.db", "."), ("sub/new.db", "."), ("runs.db", "runs.db")])
+@run_async
+async def test_a_read_only_folder_or_file_gives_a_clear_error(name, locked):
+    user = """
+        import encodings.unicode_escape
+        if os.geteuid() == 0:
+            os.setuid(65534)
+        try:
+            await store.create(row("new"), own=True)
+        except Exception as error:
+            say(repr(error))
+    """
+    with tempfile.TemporaryDirectory() as temporary:  # pytest's own folders are closed to other users
+        folder = Path(temporary)
+        store = SQLiteStore(folder / "runs.db")
+        await finish(store, "r")
+        await store.close()
+        folder.chmod(0o777)
+        store.path.chmod(0o666)
+        (folder / locked).chmod(0o555)
+        before = contents(folder)
+        said = subprocess.check_output(script(user, folder / name), text=True)
+        assert said.startswith("StoreError") and "read-only for this user" in said
+        assert contents(folder) == before
+
+
+FILL = """
+    lease, seq = await store.create(row(), own=True), 0
+    try:
+        while True:
+            await lease.append([Entry(seq + 1, b"x" * 50_000)])
+            seq += 1
+    except Exception as error:
+        say(repr(error))
+    assert seq > 0 and len(await store.read("r")) == seq
+"""
+
+
+def test_a_full_disk_gives_a_clear_error_and_keeps_what_was_committed(tmp_path):
+    small_disk = [need("bwrap"), "--dev-bind", "/", "/", "--size", "1000000", "--tmpfs", tmp_path]
+    if subprocess.run([*small_disk, shutil.which("true")], capture_output=True).returncode:
+        missing("bubblewrap cannot mount a small disk here")
+    said = subprocess.check_output([*small_disk, *script(FILL, tmp_path / "runs.db")], text=True)
+    assert said.startswith("StoreError") and "the disk is full" in said
+
+
+def test_a_file_size_limit_gives_a_clear_error(tmp_path):
+    limit = f"\n    import resource; resource.setrlimit({resource.RLIMIT_FSIZE}, (10**6, 10**6))"
+    said = subprocess.check_output(script(limit + FILL, tmp_path / "runs.db"), text=True)
+    assert said.startswith("StoreError") and "over a quota" in said
+
+
+@run_async
+async def test_a_locked_file_can_be_read_and_a_write_says_that_it_is_locked(tmp_path, opened):
+    store = opened(SQLiteStore(tmp_path / "runs.db", patience=0.1))
+    lease = await store.create(row(), own=True, entries=entries(1))
+    with closing(sqlite3.connect(store.path)) as other:
+        other.execute("BEGIN IMMEDIATE")
+        with pytest.raises(StoreError, match="locked by another program"):
+            await write(lease, entries(2))
+        assert await store.read("r") == entries(1)
+    with pytest.raises(StoreError):
+        await lease.release(Ending(status="failed", entries=entries(3)))
+    await write(await store.claim("r"), entries(2))
+    assert await store.read("r") == entries(1, 2)
+
+
+@run_async
+async def test_what_is_deleted_is_gone_from_the_disk(tmp_path, opened):
+    store = opened(str(tmp_path / "runs.db"))
+    for n in range(60):
+        user = "SECRET-user" if n % 2 else "other"
+        text = user.encode() * (n * 20 + 1)
+        fields = {"user_id": user, "session_id": user, "request": text}
+        lease = await store.create(row(f"{user}-{n}", **fields), own=True, entries=[Entry(1, text)])
+        await lease.take_turn()
+        await store.signal(lease.row.run_id, text)
+        await lease.release(Ending(status="completed", outcome=text, close=True, turn=text))
+    assert await store.delete(user_id="SECRET-user") == 30
+    on_disk = subprocess.check_output(["cat", *tmp_path.glob("runs.db"), *tmp_path.glob("*-wal")])
+    assert b"other" in on_disk and b"SECRET" not in on_disk
+
+
+@run_async
+async def test_a_migration_is_applied_whole_or_not_at_all(tmp_path, opened, monkeypatch):
+    store = opened(str(tmp_path / "runs.db"))
+    await finish(store, "r")
+    await store.close()
+    released, step = file.MIGRATIONS, ["ALTER TABLE retinue_runs ADD COLUMN later TEXT"]
+    monkeypatch.setattr(file, "MIGRATIONS", [*released, [*step, "nonsense"]])
+    with pytest.raises(StoreError):
+        await store.get("r")
+    monkeypatch.setattr(file, "MIGRATIONS", [*released, step])
+    assert await store.read("r") == entries(1)
+    await store.close()
+    monkeypatch.undo()
+    with pytest.raises(StoreError, match="Upgrade Retinue"):
+        await store.get("r")
+
+
+@run_async
+async def test_a_link_to_the_file_sees_the_same_owners_and_closing_leaves_one_file(tmp_path):
+    (tmp_path / "link.db").symlink_to("runs.db")
+    store, linked = SQLiteStore(tmp_path / "runs.db"), SQLiteStore(tmp_path / "link.db")
+    lease = await store.create(row(), own=True)
+    assert (await linked.get("r")).alive
+    await lease.release(Ending(status="paused"))
+    await linked.close()
+    await store.close()
+    assert sorted(os.listdir(tmp_path)) == ["link.db", "runs.db"]
