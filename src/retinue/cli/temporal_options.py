@@ -13,7 +13,6 @@ if TYPE_CHECKING:
 
     from retinue.temporal import Temporal
 
-_PANEL = "Temporal"
 _TLS_FILES = {
     "server_root_ca_cert": "TEMPORAL_TLS_SERVER_CA_CERT_PATH",
     "client_cert": "TEMPORAL_TLS_CLIENT_CERT_PATH",
@@ -25,23 +24,20 @@ TemporalAddress = Annotated[
     typer.Option(
         "--temporal",
         metavar="HOST:PORT",
-        rich_help_panel=_PANEL,
         help="The Temporal server that queues runs for workers. An API key is read from $TEMPORAL_API_KEY.",
     ),
 ]
 Namespace = Annotated[
     str | None,
-    typer.Option(
-        "--namespace", metavar="NAME", rich_help_panel=_PANEL, help="Default: $TEMPORAL_NAMESPACE, or default."
-    ),
+    typer.Option("--namespace", metavar="NAME", help="Default: $TEMPORAL_NAMESPACE, or default."),
 ]
 TaskQueue = Annotated[
     str | None,
-    typer.Option("--task-queue", metavar="NAME", rich_help_panel=_PANEL, help="Default: retinue-<the member's name>."),
+    typer.Option("--task-queue", metavar="NAME", help="Default: retinue-<the member's name>."),
 ]
 TemporalTls = Annotated[
     bool,
-    typer.Option("--temporal-tls", rich_help_panel=_PANEL, help="Use TLS. An API key or a certificate turns it on."),
+    typer.Option("--temporal-tls", help="Use TLS. An API key or a certificate turns it on."),
 ]
 
 

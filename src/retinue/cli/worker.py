@@ -1,0 +1,52 @@
+"""`retinue worker`."""
+
+from typing import Annotated, Literal
+
+import typer
+
+from retinue.cli import options
+from retinue.cli.temporal_options import Namespace, TaskQueue, TemporalAddress, TemporalTls, read_temporal
+from retinue.core.errors import ConfigError
+
+
+def worker(
+    target: options.Target,
+    db: options.Db = options.DEFAULT_DB,
+    temporal: TemporalAddress = None,
+    namespace: Namespace = None,
+    task_queue: TaskQueue = None,
+    temporal_tls: TemporalTls = False,
+    max_runs: Annotated[int, typer.Option(min=1, metavar="N", help="How many runs to do at once.")] = 100,
+    drain: Annotated[
+        float, typer.Option(min=0, metavar="SECONDS", help="How long runs get to finish when the worker is stopped.")
+    ] = 20,
+    in_doubt: Annotated[
+        Literal["pause", "report"],
+        typer.Option(
+            help="For a tool that a crash cut off: ask a person, or tell the model that its outcome is unknown."
+        ),
+    ] = "pause",
+    model: options.ModelName = None,
+    dep: options.Dep = None,
+    workspace: options.Workspace = None,
+    traceback: options.Traceback = False,
+) -> None:
+    """Do the runs that `serve --temporal` queues."""
+    import logging
+
+    from retinue.cli.target import load_target
+    from retinue.engine.checks import check_tree
+    from retinue.engine.runner import Runner
+
+    workers = read_temporal(temporal, namespace, task_queue, temporal_tls)
+    if workers is None:
+        raise ConfigError("A worker needs --temporal HOST:PORT.")
+    from retinue.temporal import Worker
+
+    dependencies = options.read_dependencies(dep, workspace)
+    member = load_target(target)
+    check_tree(member, model)
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
+    logging.getLogger("retinue.temporal").setLevel(logging.INFO)
+    with Runner(member, db=db, model=model, dependencies=dependencies, in_doubt=in_doubt, workers=workers) as runner:
+        Worker(runner, max_runs=max_runs, drain=drain).run()
