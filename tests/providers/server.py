@@ -16,7 +16,7 @@ HANG_UP = object()
 
 @dataclass
 class Reply:
-    """`body` is text, JSON, or a tuple of steps: text to send, a function to call, or HANG_UP."""
+    """`body` is text, JSON, HANG_UP, or a tuple of steps: text to send, a function to call, or HANG_UP."""
 
     body: object
     status: int = 200
@@ -76,6 +76,9 @@ class Handler(BaseHTTPRequestHandler):
         streams = bool(body.get("stream")) or "alt=sse" in self.path
         facts = {"path": self.path, "headers": self.headers, "peer": self.client_address}
         reply = self.server.answer(SimpleNamespace(raw=raw, body=body, streams=streams, **facts))
+        if reply.body is HANG_UP:
+            self.close_connection = True
+            return
         self.send_response(reply.status)
         for name, value in {"Transfer-Encoding": "chunked", **reply.headers}.items():
             self.send_header(name, value)

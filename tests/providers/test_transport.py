@@ -145,6 +145,19 @@ def test_calls_share_a_connection_and_no_cookies(server):
     assert not any("Cookie" in seen.headers for seen in server.requests)
 
 
+def test_a_kept_connection_that_was_dropped_costs_no_retry_but_a_new_one_does(server):
+    model = server.model(CHAT, HELLO, HANG_UP, HELLO, HANG_UP)
+
+    async def main():
+        for _ in range(2):
+            assert (await model._complete(request(), None)).text == "Hello"
+        with pytest.raises(ModelError, match="broke"):
+            await model._complete(request(), None)
+
+    asyncio.run(main())
+    assert len(server.requests) == 5
+
+
 def test_more_than_a_hundred_calls_can_be_in_flight(server):
     everyone = threading.Barrier(120, timeout=60)
     model = server.model(CHAT, lambda seen: (everyone.wait, HELLO(seen)))

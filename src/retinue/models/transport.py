@@ -7,11 +7,14 @@ import os
 import ssl
 import weakref
 from collections.abc import Mapping
+from contextvars import ContextVar
 from functools import cache
 from time import monotonic
+from typing import Any
 from urllib.request import getproxies, proxy_bypass
 
 import aiohttp
+from aiohttp.connector import Connection
 from yarl import URL
 
 from retinue.core.errors import ConfigError
@@ -27,9 +30,25 @@ from retinue.models.settings import Settings
 _LARGEST_ERROR = 1 << 16
 _LARGEST_WRITE = 1 << 20  # aiohttp warns about more than this in one piece
 _LINGER = 0.5  # seconds to wait for the end of a body whose last event has come, so as to reuse the connection
+_MOST_RESENDS = 3
+
+_reused = ContextVar("reused", default=False)  # whether the task's last request went out on a kept connection
 
 
 class _Connector(aiohttp.TCPConnector):
+    def __init__(self) -> None:
+        super().__init__(limit=0)
+        self._used: weakref.WeakSet[Any] = weakref.WeakSet()
+
+    async def connect(self, *args: Any, **kwargs: Any) -> Connection:
+        _reused.set(False)
+        connection = await super().connect(*args, **kwargs)
+        if connection.protocol in self._used:
+            _reused.set(True)
+        else:
+            self._used.add(connection.protocol)
+        return connection
+
     def __del__(self, _warnings: object = None) -> None:
         pass
 
@@ -39,7 +58,7 @@ class _Pool:
     the user's, so aiohttp is kept from complaining."""
 
     def __init__(self) -> None:
-        self._connector = _Connector(limit=0)
+        self._connector = _Connector()
         self.session = aiohttp.ClientSession(connector=self._connector, cookie_jar=aiohttp.DummyCookieJar())
         weakref.finalize(self, self.session.detach)
 
@@ -69,16 +88,7 @@ class Route:
         reply = None
         try:
             async with _Silence(self._settings.timeout) as silence:
-                reply = await pool.session.request(
-                    "POST",
-                    self._url,
-                    data=body if len(body) < _LARGEST_WRITE else io.BytesIO(body),
-                    headers=headers,
-                    allow_redirects=False,
-                    proxy=self._proxy,
-                    ssl=self._tls,
-                    timeout=self._timeout,
-                )
+                reply = await self._send(pool, body, headers)
                 silence.since = monotonic()
                 content = reply.content
                 if reply.status >= 300:
@@ -103,6 +113,25 @@ class Route:
             if reply is not None:
                 reply.release()  # closes the connection unless the body was read to its end
         return framer.finish()
+
+    async def _send(self, pool: _Pool, body: bytes, headers: Mapping[str, str]) -> aiohttp.ClientResponse:
+        """A server may drop a kept connection just as it is reused. That does not count as an attempt."""
+        resends = 0
+        while True:
+            try:
+                return await pool.session.request(
+                    "POST",
+                    self._url,
+                    data=body if len(body) < _LARGEST_WRITE else io.BytesIO(body),
+                    headers=headers,
+                    allow_redirects=False,
+                    proxy=self._proxy,
+                    ssl=self._tls,
+                    timeout=self._timeout,
+                )
+            except aiohttp.ClientConnectionError:
+                if not _reused.get() or (resends := resends + 1) > _MOST_RESENDS:
+                    raise
 
     def _too_large(self) -> Fault:
         detail = f"the reply is larger than {self._settings.max_reply_bytes:,} bytes"
