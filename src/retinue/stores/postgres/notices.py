@@ -38,17 +38,15 @@ class Notices:
     def encode(self, published: Sequence[Sequence[Entry]]) -> list[str]:
         batches: _Batches = []
         for entries in published:
-            kept = [
-                (entry.seq, entry.data, entry.durable)
-                for entry in entries
-                if len(entry.data) <= (_LARGEST_STORED if entry.durable else _LARGEST_DELTA)
-            ]
-            if kept and batches and batches[-1]:
-                batches[-1] += kept
-            elif kept:
-                batches.append(kept)
-            if not kept or len(kept) < len(entries):
-                batches.append([])  # tells a watcher to look at the store
+            if not entries:
+                batches.append([])
+            for entry in entries:
+                if len(entry.data) > (_LARGEST_STORED if entry.durable else _LARGEST_DELTA):
+                    batches.append([])  # tells a watcher to look at the store
+                elif batches and batches[-1]:
+                    batches[-1].append((entry.seq, entry.data, entry.durable))
+                else:
+                    batches.append([(entry.seq, entry.data, entry.durable)])
         text = base64.b64encode(msgspec.msgpack.encode(batches)).decode()
         starts = range(0, len(text), _PIECE)
         return [f"{self._sender} {n} {len(starts)} {text[start : start + _PIECE]}" for n, start in enumerate(starts)]
