@@ -5,8 +5,8 @@ from html import escape
 from rig.results import MEASURES, medians, number
 from rig.venvs import FRAMEWORKS
 
-COLUMNS, PANEL_WIDTH, MARGIN, TOP = 3, 330, 24, 76
-LABEL_WIDTH, BAR_WIDTH, ROW_HEIGHT = 128, 122, 19
+COLUMNS, PANEL_WIDTH, MARGIN, TOP = 3, 340, 24, 76
+LABEL_WIDTH, BAR_WIDTH, ROW_HEIGHT = 136, 122, 19
 # It paints its own background, so it can be read even where the page's theme is not the system's.
 STYLE = """
 text { font: 12px system-ui, "Segoe UI", Helvetica, Arial, sans-serif; fill: #59636e }

@@ -5,15 +5,19 @@ from typing import Annotated
 import typer
 
 from retinue.cli.chat import chat
+from retinue.cli.check import check
+from retinue.cli.code import code
 from retinue.cli.exits import Commands
 from retinue.cli.mcp import mcp
 from retinue.cli.records import prune, runs, show
 from retinue.cli.resume import fork, resume
 from retinue.cli.run import run
+from retinue.cli.serve import serve, ui
+from retinue.cli.worker import worker
 
 __all__ = ["main"]
 
-_COMMANDS = (run, chat, runs, show, resume, fork, prune, mcp)
+_COMMANDS = (run, chat, runs, show, resume, fork, prune, check, code, serve, ui, worker, mcp)
 
 
 def _print_version(wanted: bool) -> None:

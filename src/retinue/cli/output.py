@@ -40,7 +40,10 @@ def emit_json(text: str) -> None:
 
 
 def answer_text(output: object) -> str:
-    return output if isinstance(output, str) else json.dumps(to_json(output), indent=2, ensure_ascii=False)
+    """Text as it is, an object as its own class prints it, and anything else as JSON."""
+    if isinstance(output, str) or "__str__" in vars(type(output)):
+        return str(output)
+    return json.dumps(to_json(output), indent=2, ensure_ascii=False)
 
 
 @contextlib.contextmanager

@@ -131,7 +131,7 @@ def print_run(result: RunResult[Any], events: Sequence[Event]) -> None:
 
 def _ending(result: RunResult[Any]) -> list[Text]:
     if result.status == "completed":
-        return [styled(answer_text(result.output))]
+        return [styled(answer_text(result.to_dict()["output"]))]
     if result.error is not None:
         return [styled(("Error: ", "bold red"), str(result.error))]
     return [styled(*describe(request), (f"\n  request id: {request.id}", "dim")) for request in result.pending]

@@ -1,11 +1,15 @@
 """The command line's live view of a run, for a script or a notebook."""
 
+from __future__ import annotations
+
 from collections.abc import Coroutine
-from typing import Any, TypeVar, overload
+from typing import TYPE_CHECKING, Any, TypeVar, overload
 
 from retinue.core.errors import ConfigError
-from retinue.engine.result import RunResult
-from retinue.engine.stream import AsyncStream, Stream
+
+if TYPE_CHECKING:
+    from retinue.engine.result import RunResult
+    from retinue.engine.stream import AsyncStream, Stream
 
 __all__ = ["watch"]
 
@@ -21,6 +25,7 @@ def watch(stream: Stream[_T] | AsyncStream[_T]) -> RunResult[_T] | Coroutine[Any
 
     A terminal or a notebook gets a live tree, and anything else gets plain lines on stderr. A failure is raised.
     """
+    from retinue.engine.stream import AsyncStream, Stream
     from retinue.view.displays import open_display
 
     if isinstance(stream, AsyncStream):

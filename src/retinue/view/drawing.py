@@ -33,7 +33,7 @@ _DEEPEST = 8  # levels of indentation
 
 @dataclass(frozen=True)
 class Drawing:
-    """With `live`, what is working spins. With `numbered`, each line begins with the seq of its first event."""
+    """With `live`, what is working spins. With `numbered`, each line begins with its node's seq."""
 
     width: int
     now: float

@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
+from msgspec.structs import replace
+
 from retinue.core import events as ev
 from retinue.core.usage import NO_USAGE, Usage
 from retinue.view.text import arguments_text, one_line
@@ -16,7 +18,7 @@ _ENDINGS: dict[type[ev.Event], State] = {
     ev.RunPausedEvent: "paused",
     ev.RunCancelledEvent: "cancelled",
 }
-REQUESTS = {"approval": "needs approval", "question": "needs an answer", "in_doubt": "is in doubt"}
+_REQUESTS = {"approval": "needs approval", "question": "needs an answer", "in_doubt": "is in doubt"}
 
 
 @dataclass(slots=True, eq=False)
@@ -28,7 +30,7 @@ class Node:
     name: str = ""
     detail: str = ""
     result: str = ""
-    seq: int = 0
+    seq: int = 0  # of a run's start, or a call's latest event
     children: list["Node"] = field(default_factory=list)
     parent: "Node | None" = None
     since: float | None = None  # when the present attempt began
@@ -37,6 +39,7 @@ class Node:
     text: str = ""
     reasoning: str = ""
     waiting_for_model: bool = False
+    member_kind: str = ""
 
     def seconds(self, now: float) -> float:
         return self.spent + (0 if self.since is None else now - self.since)
@@ -83,24 +86,27 @@ class Tree:
 
     def _add_run(self, event: ev.Event) -> Node:
         """A delegate takes the place of the call that asked for it, and a run that a tool calls goes beneath it."""
-        name = one_line(event.path[-1]) if event.path else ""
+        node = Node("run", "working", seq=event.seq)
         parent = self.runs.get(event.parent_run_id or "", self.root)
-        node = self._calls.pop((event.parent_run_id, event.step), None)
-        if node is not None:
-            node.kind, node.name = "run", name
+        caller = self._call_around(event.parent_run_id, event.step)
+        if parent is None:
+            self.root = node
+        elif caller and caller.kind == "call" and parent.member_kind == "team" and caller.name.startswith("ask_"):
+            node = caller
+            node.kind, node.seq = "run", event.seq
         else:
-            node = Node("run", "working", name, seq=event.seq, since=event.time)
-            if parent is None:
-                self.root = node
-            else:
-                caller = self._calls.get((event.parent_run_id, event.step.rpartition("/")[0]))
-                _adopt(caller or parent, node)
-        if isinstance(event, ev.RunStartedEvent) and node.detail and event.input is not None:
-            node.detail = one_line(event.input)
+            _adopt(caller or parent, node)
+        node.name, node.since = one_line(event.path[-1]), event.time
+        if isinstance(event, ev.RunStartedEvent):
+            node.member_kind = event.kind
+            # Elsewhere the input is the line above, or the same for all.
+            if event.input is not None and parent and parent.member_kind in ("agent", "team", "workflow"):
+                node.detail = one_line(event.input)
         self.runs[event.run_id] = node
-        if node.detail:
-            self._calls[event.parent_run_id, event.step] = node
         return node
+
+    def _call_around(self, run_id: str | None, step: str) -> Node | None:
+        return self._calls.get((run_id, step)) or self._calls.get((run_id, step.rpartition("/")[0]))
 
     def _replied(self, run: Node, event: ev.ModelCallCompletedEvent) -> None:
         run.text, run.reasoning, run.waiting_for_model = "", "", False
@@ -116,6 +122,7 @@ class Tree:
         if call is None:
             call = self._calls[event.run_id, event.step] = Node("call", "working", one_line(name), seq=event.seq)
             _adopt(run, call)
+        call.seq = event.seq
         return call
 
     def _apply_to_call(self, run: Node, event: ev.Event) -> None:
@@ -145,14 +152,25 @@ class Tree:
                 known.end("paused" if event.paused else "cancelled", event.time)
 
     def _remark_on(self, run: Node, event: ev.Event) -> None:
-        if isinstance(event, ev.InputAnsweredEvent) and event.request_id in self._requests:
+        if isinstance(event, ev.InputRequestedEvent):
+            self._requests[event.request.id] = self._asking(run, event)
+        elif isinstance(event, ev.InputAnsweredEvent) and event.request_id in self._requests:
             asked = self._requests.pop(event.request_id)
             asked.state, asked.result = "noted", answer_given(event)
         elif text := remark(event):
-            node = _adopt(run, Node("remark", "noted", detail=text, seq=event.seq))
-            if isinstance(event, ev.InputRequestedEvent):
-                node.state = "paused"
-                self._requests[event.request.id] = node
+            _adopt(run, Node("remark", "noted", detail=text, seq=event.seq))
+
+    def _asking(self, run: Node, event: ev.InputRequestedEvent) -> Node:
+        """A request about a call is shown on that call's line."""
+        request = event.request
+        if request.kind == "question":
+            asker = self._call_around(event.run_id, event.step)
+            if asker is None or asker.name != "ask_user":
+                return _adopt(asker or run, Node("remark", "paused", detail=remark(event), seq=event.seq))
+        call = self._call(run, replace(event, step=event.step.rpartition("/")[0]), request.tool or "")
+        call.end("paused", event.time)
+        call.detail, call.result = call.detail or arguments_text(request.arguments or {}), _REQUESTS[request.kind]
+        return call
 
 
 def _adopt(parent: Node, child: Node) -> Node:
@@ -178,7 +196,7 @@ def remark(event: ev.Event) -> str:
         case ev.InputRequestedEvent(request=request):
             call = f"{one_line(request.tool or '')}({arguments_text(request.arguments or {})})"
             subject = one_line(request.question or "") if request.kind == "question" else call
-            return f"{REQUESTS[request.kind]}: {subject}"
+            return f"{_REQUESTS[request.kind]}: {subject}"
         case ev.FailureContainedEvent():
             verb = {"report": "reported", "ignore": "ignored", "caught": "caught"}[event.action]
             return f"failure {verb}: {one_line(event.error.message)}"
