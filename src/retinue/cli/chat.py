@@ -29,7 +29,6 @@ def chat(
     from retinue.cli.asking import say_command
     from retinue.cli.drive import Invocation, follow, settle
     from retinue.cli.output import say, stdout_kept_clean
-    from retinue.cli.run import as_input
     from retinue.cli.target import load_target
 
     labels = options.read_pairs(metadata, "--metadata")
@@ -46,7 +45,7 @@ def chat(
                 settle(runner, earlier[0], invocation)
             for message in _messages():
                 try:
-                    stream = runner.run(as_input(member, message), stream=True, **turn)
+                    stream = runner.run(message, stream=True, **turn)
                     settle(runner, follow(stream, invocation), invocation)
                 except typer.Exit:
                     # A person may go on after a turn that failed or was cancelled. A script is told.

@@ -22,7 +22,7 @@ from retinue.core.events import Event
 from retinue.engine.member import Member
 from retinue.engine.result import RunResult
 from retinue.engine.runner import Runner
-from retinue.engine.stream import Stream
+from retinue.engine.streams import Stream
 from retinue.view.displays import Display, open_display
 
 __all__ = ["Invocation", "drive", "follow", "settle"]

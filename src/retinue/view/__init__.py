@@ -9,7 +9,7 @@ from retinue.core.errors import ConfigError
 
 if TYPE_CHECKING:
     from retinue.engine.result import RunResult
-    from retinue.engine.stream import AsyncStream, Stream
+    from retinue.engine.streams import AsyncStream, Stream
 
 __all__ = ["watch"]
 
@@ -25,7 +25,7 @@ def watch(stream: Stream[_T] | AsyncStream[_T]) -> RunResult[_T] | Coroutine[Any
 
     A terminal or a notebook gets a live tree, and anything else gets plain lines on stderr. A failure is raised.
     """
-    from retinue.engine.stream import AsyncStream, Stream
+    from retinue.engine.streams import AsyncStream, Stream
     from retinue.view.displays import open_display
 
     if isinstance(stream, AsyncStream):
