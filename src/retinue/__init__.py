@@ -1,0 +1,122 @@
+"""A runtime for teams of LLM agents."""
+
+from typing import TYPE_CHECKING
+
+from retinue.core.lazy import lazy_exports
+
+if TYPE_CHECKING:
+    from retinue.core.context import Context
+    from retinue.core.errors import (
+        BusyError,
+        ConfigError,
+        LimitError,
+        ModelError,
+        NotFoundError,
+        PausedError,
+        ReplayError,
+        RetinueError,
+        RunError,
+        StoreError,
+        StuckError,
+        ToolError,
+    )
+    from retinue.core.files import File
+    from retinue.core.hooks import Hooks
+    from retinue.core.limits import ErrorPolicy, Limits
+    from retinue.core.messages import Message, ModelRequest, ModelResponse, ToolCall
+    from retinue.core.pauses import Deny, Outcome, Request
+    from retinue.core.usage import Usage
+    from retinue.engine.member import Member
+    from retinue.engine.result import RunResult
+    from retinue.engine.runner import Runner
+    from retinue.engine.streams import AsyncStream, Stream
+    from retinue.members.agent import Agent
+    from retinue.members.files import load
+    from retinue.members.flows import Loop, Parallel, Pipeline
+    from retinue.members.group_chat import GroupChat
+    from retinue.members.handoff import Handoff
+    from retinue.members.history import History
+    from retinue.members.team import Team
+    from retinue.members.workflow import workflow
+    from retinue.tools.ask import ask_user
+    from retinue.tools.base import Tool
+    from retinue.tools.function import tool
+    from retinue.view import watch
+else:
+    __getattr__, __dir__ = lazy_exports(
+        globals(),
+        {
+            "retinue.core.context": "Context",
+            "retinue.core.errors": "BusyError ConfigError LimitError ModelError NotFoundError PausedError ReplayError RetinueError RunError StoreError StuckError ToolError",
+            "retinue.core.files": "File",
+            "retinue.core.hooks": "Hooks",
+            "retinue.core.limits": "ErrorPolicy Limits",
+            "retinue.core.messages": "Message ModelRequest ModelResponse ToolCall",
+            "retinue.core.pauses": "Deny Outcome Request",
+            "retinue.core.usage": "Usage",
+            "retinue.engine.member": "Member",
+            "retinue.engine.result": "RunResult",
+            "retinue.engine.runner": "Runner",
+            "retinue.engine.streams": "AsyncStream Stream",
+            "retinue.members.agent": "Agent",
+            "retinue.members.files": "load",
+            "retinue.members.flows": "Loop Parallel Pipeline",
+            "retinue.members.group_chat": "GroupChat",
+            "retinue.members.handoff": "Handoff",
+            "retinue.members.history": "History",
+            "retinue.members.team": "Team",
+            "retinue.members.workflow": "workflow",
+            "retinue.tools.ask": "ask_user",
+            "retinue.tools.base": "Tool",
+            "retinue.tools.function": "tool",
+            "retinue.view": "watch",
+        },
+        modules=("events", "models", "testing", "tools"),
+    )
+
+__all__ = [
+    "Agent",
+    "AsyncStream",
+    "BusyError",
+    "ConfigError",
+    "Context",
+    "Deny",
+    "ErrorPolicy",
+    "File",
+    "GroupChat",
+    "Handoff",
+    "History",
+    "Hooks",
+    "LimitError",
+    "Limits",
+    "Loop",
+    "Member",
+    "Message",
+    "ModelError",
+    "ModelRequest",
+    "ModelResponse",
+    "NotFoundError",
+    "Outcome",
+    "Parallel",
+    "PausedError",
+    "Pipeline",
+    "ReplayError",
+    "Request",
+    "RetinueError",
+    "RunError",
+    "RunResult",
+    "Runner",
+    "StoreError",
+    "Stream",
+    "StuckError",
+    "Team",
+    "Tool",
+    "ToolCall",
+    "ToolError",
+    "Usage",
+    "ask_user",
+    "load",
+    "tool",
+    "watch",
+    "workflow",
+]

@@ -61,6 +61,10 @@ class ToolError(RetinueError):
     """Raised by a tool to tell the model what to correct. It does not fail the run."""
 
 
+class OutcomeUnknownError(RetinueError):
+    """A call failed in a way that leaves it unknown whether it took effect, so it is in doubt and is not just retried."""
+
+
 class BusyError(RetinueError):
     """The run is alive elsewhere, or the session is waiting for an answer."""
 

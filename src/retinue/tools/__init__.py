@@ -1,0 +1,30 @@
+"""Ready-made tools: a workspace's files and shell, and MCP servers."""
+
+from typing import TYPE_CHECKING
+
+from retinue.core.lazy import lazy_exports
+
+if TYPE_CHECKING:
+    from retinue.tools.mcp import MCPServer, load_mcp_servers
+    from retinue.tools.workspace import Workspace, diff, edit_file, list_files, read_file, search, shell, write_file
+else:
+    __getattr__, __dir__ = lazy_exports(
+        globals(),
+        {
+            "retinue.tools.mcp": "MCPServer load_mcp_servers",
+            "retinue.tools.workspace": "Workspace diff edit_file list_files read_file search shell write_file",
+        },
+    )
+
+__all__ = [
+    "MCPServer",
+    "Workspace",
+    "diff",
+    "edit_file",
+    "list_files",
+    "load_mcp_servers",
+    "read_file",
+    "search",
+    "shell",
+    "write_file",
+]

@@ -52,6 +52,9 @@ class Toolset(ABC):
     async def _tools(self, ctx: Context) -> Sequence[Tool]:
         """Called once in each attempt at an agent's run."""
 
+    async def _begin(self, ctx: Context) -> None:  # noqa: B027
+        """Called once in each attempt at a tree that declares this toolset, before anything else runs."""
+
     def _acquire(self) -> None:  # noqa: B027
         """A runner has begun to use this toolset. Called from any thread."""
 

@@ -1,0 +1,89 @@
+"""The rules that bound a run, and that say what a failure does."""
+
+import enum
+import math
+from dataclasses import dataclass, fields, replace
+from typing import Literal
+
+from retinue.core.errors import ConfigError, suggestion
+
+Action = Literal["raise", "report", "ignore"]
+
+
+class _Unset(enum.Enum):
+    UNSET = "unset"
+
+    def __repr__(self) -> str:
+        return "unset"
+
+
+UNSET = _Unset.UNSET
+
+
+@dataclass(frozen=True, kw_only=True)
+class Limits:
+    """Bounds on a member and everything beneath it. One that is left out is inherited, and `None` lifts one."""
+
+    model_calls: int | _Unset | None = UNSET
+    tool_calls: int | _Unset | None = UNSET
+    tokens: int | _Unset | None = UNSET
+    cost: float | _Unset | None = UNSET
+    seconds: float | _Unset | None = UNSET
+    depth: int | _Unset | None = UNSET
+    concurrency: int | _Unset | None = UNSET
+    repeats: int | _Unset | None = UNSET
+
+    def __post_init__(self) -> None:
+        for name, value in given(self).items():
+            whole, least = name not in ("cost", "seconds"), int(name in ("concurrency", "repeats"))
+            if value is not None and not is_number(value, whole=whole, least=least):
+                kind = "a whole number" if whole else "a number"
+                raise ConfigError(f"Limits({name}={value!r}): give {kind} of at least {least}, or None for no limit.")
+
+
+DEFAULT_LIMITS = {"model_calls": 200, "tool_calls": 1000, "depth": 25, "repeats": 5}
+
+
+def is_number(value: object, *, whole: bool = True, least: float = 0) -> bool:
+    if isinstance(value, bool) or not isinstance(value, int | float):
+        return False
+    return (isinstance(value, int) or (not whole and math.isfinite(value))) and value >= least
+
+
+def given(limits: Limits | None) -> dict[str, float | None]:
+    """The limits that were set, by name."""
+    if limits is None:
+        return {}
+    if not isinstance(limits, Limits):
+        raise ConfigError(f"limits= takes Limits(...), not a {type(limits).__name__}.")
+    return {name: value for name in _NAMES if (value := getattr(limits, name)) is not UNSET}
+
+
+_NAMES = [field.name for field in fields(Limits)]
+
+
+@dataclass(frozen=True)
+class ErrorPolicy:
+    """What a failed member or tool does, once it has been retried `retries` times.
+
+    The first retry waits `delay` seconds, and each later one twice as long.
+    """
+
+    action: Action = "raise"
+    retries: int = 0
+    siblings: Literal["cancel", "finish"] = "cancel"
+    delay: float = 0.0
+
+    def __post_init__(self) -> None:
+        for name, choices in (("action", ("raise", "report", "ignore")), ("siblings", ("cancel", "finish"))):
+            if (value := getattr(self, name)) not in choices:
+                raise ConfigError(f"on_error: {value!r} is not a known {name}.{suggestion(str(value), choices)}")
+        if not is_number(self.retries) or not is_number(self.delay, whole=False):
+            raise ConfigError("on_error: retries must be a whole number and delay a number, neither below 0.")
+
+
+RAISE = ErrorPolicy()
+
+
+def as_policy(on_error: Action | ErrorPolicy | None) -> ErrorPolicy | None:
+    return on_error if on_error is None or isinstance(on_error, ErrorPolicy) else replace(RAISE, action=on_error)

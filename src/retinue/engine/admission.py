@@ -1,0 +1,250 @@
+"""The ways into a run. Each gets a lease and the session's turn, and then they all go the same way."""
+
+import contextlib
+from collections.abc import AsyncIterator, Mapping
+from typing import Any
+
+from retinue.core.errors import BusyError, ConfigError, NotFoundError, ReplayError, RetinueError
+from retinue.core.jsonio import dumps
+from retinue.engine.attempt import Attempt
+from retinue.engine.budget import Bounds
+from retinue.engine.following import follow, is_going, mailbox, until_settled
+from retinue.engine.inputs import answer_in
+from retinue.engine.journal import Journal
+from retinue.engine.records import Record, RunRequest, read_outcome, read_request
+from retinue.engine.requests import answer_records
+from retinue.engine.result import RunResult
+from retinue.engine.state import current_writer
+from retinue.stores.base import Ending, Entry, Lease, RunRow, SessionRow, session_topic
+
+Result = RunResult[Any]
+
+_SESSION_POLL = 0.1
+
+
+async def begin(attempt: Attempt, row: RunRow, request: RunRequest, entries: tuple[Entry, ...] = ()) -> Result:
+    """A new run, or with `entries` a fork."""
+    host = attempt.host
+    away = attempt.background and host.workers is not None
+    if row.session_id is None and not away:
+        row.status = "running"
+    lease = await host.store.create(row, own=not away or row.session_id is not None, entries=entries)
+    if isinstance(lease, RunRow):
+        return await _rejoin(attempt, await host.find(row.run_id, row.user_id, strictly=True))
+    if lease is None:
+        return await host.dispatch(row)
+    return await proceed(attempt, lease, request, await host.records(lease) if entries else [], is_new=True)
+
+
+async def _rejoin(attempt: Attempt, row: RunRow) -> Result:
+    """The run id is taken, so this is a retry of the call that took it."""
+    host, attempt.run_id = attempt.host, row.run_id
+    if row.status in ("queued", "running") and not is_going(row):
+        with contextlib.suppress(BusyError):
+            return await resume(attempt, row.run_id, None, {}, {})
+    if not attempt.background:
+        attempt.background = True  # it is someone else's run, so leaving does not cancel it
+        attempt.wake = attempt.begin().cancel
+        if attempt.reader:
+            async for event in follow(host.store, row, 0):
+                attempt.reader.put(event)
+                await attempt.reader.room()
+        row = await until_settled(host.store, row) or row
+    return await host.result_of(row)
+
+
+async def resume(
+    attempt: Attempt, run_id: str, user_id: str | None, answers: Mapping[str, Any], bounds: Bounds
+) -> Result:
+    host = attempt.host
+    row = await host.find(run_id, user_id)
+    attempt.run_id = row.run_id
+    if row.closed:
+        if row.status == "failed" or (answers and row.status == "cancelled"):
+            raise ConfigError(
+                f"The run {row.run_id!r} is {row.status} and closed, so it cannot go on. Fork it, or start anew."
+            )
+        return await host.result_of(row)
+    request = check_match(attempt, row)
+    if row.managed and is_going(row) and host.managed:
+        raise BusyError(f"The run {row.run_id!r} is already {row.status}.")
+    lease = await host.store.claim(row.run_id, status="running")
+    if lease.row.closed:
+        await lease.release(Ending(status=lease.row.status))
+        return await resume(attempt, run_id, user_id, answers, bounds)
+    request.limits = {**request.limits, **bounds}
+    return await _answer(attempt, lease, request, answers)
+
+
+def check_match(attempt: Attempt, row: RunRow) -> RunRequest:
+    host, request = attempt.host, read_request(row.request)
+    member = host.require_member()
+    if (row.member, request.kind) != (member.name, member.kind):
+        raise ReplayError(
+            f"The run {row.run_id!r} belongs to the {request.kind} {row.member!r}, not to the {member.kind} {member.name!r}."
+        )
+    have = {*attempt.dependencies, *host.settings.dependencies}
+    if missing := [name for name in request.dependencies if name not in have]:
+        raise ConfigError(
+            f"The run {row.run_id!r} was given the dependencies {', '.join(map(repr, missing))}. They are never stored, "
+            "so pass them again in dependencies=."
+        )
+    return request
+
+
+@contextlib.asynccontextmanager
+async def holding(lease: Lease) -> AsyncIterator[None]:
+    """If the block fails, give the run back as it was."""
+    try:
+        yield
+    except BaseException:
+        with contextlib.suppress(RetinueError):
+            await lease.release(Ending(status=lease.row.status))
+        raise
+
+
+async def _answer(
+    attempt: Attempt, lease: Lease, request: RunRequest, answers: Mapping[str, Any], message: Lease | None = None
+) -> Result:
+    host = attempt.host
+    async with holding(lease):
+        records = await host.records(lease)
+        journal = Journal(lease, records, lambda _: None)
+        seen = journal.seq
+        for record in (added := answer_records(journal, answers)):
+            journal.add(record)
+        await journal.commit()
+        if journal.error:
+            raise journal.error
+        if message:  # a follower of the message goes on with this run, from where it was answered
+            await message.release(Ending(status="completed", alias=lease.row.run_id, outcome=dumps(seen), close=True))
+    for record in added:
+        attempt.publish(record.event)
+    if attempt.background and (host.workers or (host.managed and not lease.row.managed)):
+        await lease.release(Ending(status="queued", request=dumps(request), managed=True))
+        if host.workers:
+            return await host.dispatch(lease.row)
+        lease = await host.store.claim(lease.row.run_id, status="running")
+    return await proceed(attempt, lease, request, records)
+
+
+async def proceed(
+    attempt: Attempt, lease: Lease, request: RunRequest, records: list[Record], *, is_new: bool = False
+) -> Result:
+    host, row = attempt.host, lease.row
+    away = is_new and attempt.background and host.workers is not None
+    attempt.listen(lease)
+    turn: SessionRow | Lease | None = None
+    if row.session_id is not None:
+        try:
+            turn = await _take_turn(attempt, lease, request, patient=not away)
+        except BaseException as error:
+            await _turn_away(attempt, lease, records, error, is_new)
+            raise
+    if isinstance(turn, Lease):
+        attempt.run_id, attempt.metadata = turn.row.run_id, None
+        asked, question = read_request(turn.row.request), read_outcome(turn.row.outcome).pending[0]
+        asked.limits = {**asked.limits, **request.limits}
+        try:
+            return await _answer(attempt, turn, asked, {question.id: answer_in(request)}, lease)
+        except (ConfigError, ReplayError) as error:
+            if (await host.find(row.run_id, None)).run_id == row.run_id:  # it has not become an alias
+                await _turn_away(attempt, lease, records, error, is_new)
+            raise
+    if away:
+        await lease.release(Ending(status="queued"))
+        return await host.dispatch(row)
+    attempt.accept()
+    session = host.outside_session(request)
+    if turn:
+        async with holding(lease):
+            session = await host.sessions.view(turn)
+    if attempt.stop_as == "cancelled":
+        return await host.close(lease, records, attempt)
+    if attempt.stop_as:
+        await lease.release(Ending(status="queued" if row.session_id and not turn else "running"))
+        return await host.result_of(await host.find(row.run_id, None))
+    return await attempt.execute(lease, request, records, session)
+
+
+async def _turn_away(attempt: Attempt, lease: Lease, records: list[Record], error: BaseException, is_new: bool) -> None:
+    """A run could not get its session. If its caller is here to be told, it is as if it had never been made."""
+    host, unheard = attempt.host, attempt.background and (attempt.accepted is None or attempt.was_accepted)
+    with contextlib.suppress(RetinueError):
+        if is_new and not unheard:
+            await lease.release(Ending(status="cancelled", close=True))
+            await host.store.delete(run_id=lease.row.run_id)
+        elif unheard and isinstance(error, BusyError | ConfigError | ReplayError):
+            await host.close(lease, records, attempt, error)
+        else:
+            await lease.release(Ending(status=lease.row.status))
+
+
+async def _take_turn(
+    attempt: Attempt, lease: Lease, request: RunRequest, *, patient: bool
+) -> SessionRow | Lease | None:
+    """The session; or the lease on the run whose question this message answers; or None if it stopped waiting."""
+    host, row = attempt.host, lease.row
+    with mailbox(host.store, session_topic(row.session_id or "")) as box:
+        attempt.wake = lambda: box([])
+        while not attempt.stop_as:
+            other = await lease.take_turn()
+            if isinstance(other, SessionRow):
+                return other
+            if not other.alive and not (is_going(other) and host.managed):
+                with contextlib.suppress(_Moved):
+                    if answered := await _clear(attempt, other, request):
+                        return answered
+                continue
+            if (caller := current_writer.get()) and caller.tree.row.run_id == other.run_id and not attempt.background:
+                raise BusyError(
+                    f"The run {other.run_id!r} would wait for its own session. Use ctx.call, or another session."
+                )
+            if not patient:
+                return None
+            attempt.accept()
+            await box.wait(_SESSION_POLL)
+    return None
+
+
+class _Moved(Exception):
+    """Someone else got to the run first."""
+
+
+async def _clear(attempt: Attempt, other: RunRow, request: RunRequest) -> Lease | None:
+    """Deal with a run that is in the way and that nobody is running: close it, or return its lease to answer it."""
+    host, pending = attempt.host, read_outcome(other.outcome).pending if other.status == "paused" else []
+    answers = [r.kind for r in pending] == ["question"] and other.member == host.require_member().name
+    if not request.supersede and not answers and (pending or is_going(other)):
+        what = ", ".join(f"{r.kind} {r.id}" for r in pending[:5]) or "a server or worker to take it up"
+        raise BusyError(
+            f"The session's run {other.run_id!r} is waiting for {what}. Resume it, or pass supersede=True to close it."
+        )
+    if answers := answers and not request.supersede:
+        check_match(attempt, other)
+    try:
+        lease = await host.store.claim(other.run_id, status="running" if answers else None)
+    except (BusyError, NotFoundError):
+        raise _Moved from None
+    if lease.row.epoch != other.epoch + 1:
+        await lease.release(Ending(status=lease.row.status))
+        raise _Moved
+    if answers:
+        return lease
+    async with holding(lease):
+        records = await host.records(lease)
+    await host.close(lease, records)
+    return None
+
+
+async def take(attempt: Attempt, lease: Lease) -> Result:
+    """Go on with a run that a server or a worker has claimed."""
+    host = attempt.host
+    async with holding(lease):
+        records = await host.records(lease)
+    try:
+        request = check_match(attempt, lease.row)
+        host.check(request.limits)
+    except (ConfigError, ReplayError) as error:
+        return await host.close(lease, records, attempt, error, final=False)
+    return await proceed(attempt, lease, request, records)

@@ -1,0 +1,199 @@
+"""The `ctx` that users' code gets: an activity, with the calls of the Context protocol."""
+
+import asyncio
+import hashlib
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from retinue.core.errors import ConfigError, RunError
+from retinue.core.events import CustomEvent
+from retinue.core.jsonio import dumps
+from retinue.core.limits import is_number
+from retinue.core.messages import Message
+from retinue.core.usage import Usage
+from retinue.core.values import Unstorable, to_json
+from retinue.engine.activity import Activity
+from retinue.engine.member import Member
+from retinue.engine.state import current_writer
+from retinue.engine.tasks import call_from_thread
+
+if TYPE_CHECKING:
+    from retinue.core.context import Callee
+
+SKIPPED: Any = object()
+
+
+def fingerprint(*parts: object) -> str:
+    return hashlib.blake2b(dumps([_identity(part) for part in parts]), digest_size=6).hexdigest()
+
+
+def _identity(value: object) -> Any:
+    """A live object counts by its class alone, as it is a new object in a new process."""
+    if isinstance(value, dict):
+        return sorted(([str(key), _identity(item)] for key, item in value.items()), key=lambda pair: pair[0])
+    if isinstance(value, list | tuple):
+        return [_identity(item) for item in value]
+    try:
+        return to_json(value)
+    except Unstorable:
+        return type(value).__qualname__
+
+
+class Step(Activity):
+    tool_name: str | None = None
+
+    @property
+    def run_id(self) -> str:
+        return self.scope.stamp[0]
+
+    @property
+    def root_run_id(self) -> str:
+        return self.tree.row.run_id
+
+    @property
+    def path(self) -> tuple[str, ...]:
+        return self.scope.stamp[3]
+
+    @property
+    def session_id(self) -> str | None:
+        return self.tree.row.session_id
+
+    @property
+    def user_id(self) -> str | None:
+        return self.tree.row.user_id
+
+    @property
+    def metadata(self) -> dict[str, Any] | None:
+        return self.tree.metadata
+
+    @property
+    def dependencies(self) -> Mapping[str, Any]:
+        return self.scope.dependency_values
+
+    @property
+    def state(self) -> dict[str, Any]:
+        state: dict[str, Any] = self.tree.state.root["state"]
+        return state
+
+    @property
+    def _scratch(self) -> dict[str, Any]:
+        scratch: dict[str, Any] = self.tree.state.root["scratch"]
+        return scratch
+
+    @property
+    def history(self) -> tuple[Message, ...]:
+        return tuple(self.scope.earlier.messages) if self.scope.earlier else ()
+
+    @property
+    def usage(self) -> Usage:
+        return self.tree.root.tally.usage()
+
+    @property
+    def read_only(self) -> bool:
+        return self.scope.is_read_only
+
+    @property
+    def idempotency_key(self) -> str:
+        # With the time of creation, as the id of a deleted run may be used again.
+        return hashlib.blake2b(dumps([self.run_id, self.tree.row.created, self.key]), digest_size=16).hexdigest()
+
+    def __repr__(self) -> str:
+        return f"Context(path={self.path!r}, run_id={self.run_id!r})"
+
+    def _here(self) -> "Step":
+        """The step whose code is calling. A step's function may hold the `ctx` of the workflow around it."""
+        current = current_writer.get()
+        here: Step = current if isinstance(current, Step) and current.scope is self.scope else self
+        if asyncio._get_running_loop() is not self.tree.loop:
+            raise ConfigError(
+                "ctx.call, ctx.map, ctx.step and ctx.ask can be awaited only in an async tool or workflow."
+            )
+        if asyncio.current_task() is not here.task:
+            here.spawns = True
+        return here
+
+    def _hand_over(self, segment: str, error: RunError) -> None:
+        self.raised = self.raised or {}
+        self.raised[segment] = error
+
+    async def call(self, member: "Callee[Any]", input: object, *, key: str | None = None) -> Any:
+        here = self._here()
+        return await here._call(here._segment(member, input, key), member, input)
+
+    def _segment(self, member: object, input: object, key: str | None) -> str:
+        if not isinstance(member, Member):
+            raise ConfigError(f"ctx.call takes a member, not {member!r}. For a function, use ctx.step.")
+        self.scope.check_callee(member)
+        return self.numbered("c" + fingerprint(member.name, key, input if key is None else None))
+
+    async def _call(self, segment: str, member: Any, input: object) -> Any:
+        try:
+            return await self.scope.run_member(self, segment, member, input)
+        except RunError as error:
+            self._hand_over(segment, error)
+            raise
+
+    async def map(
+        self, member: "Callee[Any]", inputs: Iterable[object], *, concurrency: int | None = None
+    ) -> list[Any]:
+        if concurrency is not None and not is_number(concurrency, least=1):
+            raise ConfigError(f"ctx.map(concurrency={concurrency!r}): give a whole number of at least 1.")
+        here, inputs = self._here(), list(inputs)
+        slots = asyncio.Semaphore(concurrency or len(inputs))
+
+        async def one(segment: str, input: object) -> Any:
+            try:
+                if here.past_of(segment):  # it had its slot, and a replay must reach it without waiting
+                    return await here._call(segment, member, input)
+                async with slots:
+                    return await here._call(segment, member, input)
+            except RunError as error:
+                here.contain(segment, error)
+                return SKIPPED
+
+        outputs = await here.together([partial(one, here._segment(member, input, None), input) for input in inputs])
+        return [output for output in outputs if output is not SKIPPED]
+
+    async def step(
+        self, function: Callable[..., Any], /, *args: Any, key: str | None = None, idempotent: bool = False
+    ) -> Any:
+        from retinue.engine.effects import run_step, step_name
+
+        if not callable(function):
+            raise ConfigError(f"ctx.step takes a function and its arguments, not {function!r}.")
+        here, name = self._here(), step_name(function)
+        segment = here.numbered("s" + fingerprint(name, key, args if key is None else None))
+        try:
+            return await run_step(here, segment, function, args, idempotent)
+        except RunError as error:
+            here._hand_over(segment, error)
+            if type(error) is not RunError or not isinstance(error.__cause__, Exception) or error.path != here.path:
+                raise
+            cause = error.__cause__
+        raise cause  # as a call of the function itself would
+
+    async def ask(self, question: str) -> Any:
+        from retinue.engine.requests import ask_person
+
+        if not isinstance(question, str):
+            raise ConfigError(f"ctx.ask takes text, not a {type(question).__name__}.")
+        here = self._here()
+        segment = here.numbered("q" + fingerprint(question))
+        return (await ask_person(here, segment, "question", tool=here.tool_name, question=question)).value
+
+    def emit(self, name: str, data: object = None) -> None:
+        current = current_writer.get()
+        here: Step = current if isinstance(current, Step) and current.scope is self.scope else self
+        try:
+            frozen = to_json(data)
+        except Unstorable as error:
+            raise TypeError(f"The data of ctx.emit({name!r}) cannot be stored: {error}.") from None
+        if asyncio._get_running_loop() is self.tree.loop:
+            here._emit(str(name), frozen)
+        else:
+            call_from_thread(self.tree.loop, here._emit, str(name), frozen)
+
+    def _emit(self, name: str, data: object) -> None:
+        if not (self.scope.stopped or self.tree.stopping):
+            self.once(self.numbered("~e" + fingerprint(name)), CustomEvent, name=name, data=data)

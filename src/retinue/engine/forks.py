@@ -1,0 +1,55 @@
+"""A new run that begins with a copy of part of another's journal."""
+
+import time
+from typing import Any
+
+from retinue.core.errors import ConfigError
+from retinue.core.events import RUN_ENDINGS
+from retinue.core.jsonio import dumps
+from retinue.core.limits import is_number
+from retinue.engine import admission
+from retinue.engine.attempt import Attempt
+from retinue.engine.budget import Bounds
+from retinue.engine.records import Decoder, ForkBase, RunRequest
+from retinue.engine.result import RunResult
+from retinue.engine.sessions import SessionView
+from retinue.stores.base import RunRow
+
+
+async def fork(attempt: Attempt, source: str, at: int, user_id: str | None, bounds: Bounds) -> RunResult[Any]:
+    host = attempt.host
+    row = await host.find(source, user_id)
+    request, entries = admission.check_match(attempt, row), await host.store.read(row.run_id)
+    last = entries[-1].seq if entries else 0
+    if not is_number(at) or at > last:
+        raise ConfigError(f"at={at!r} is not in the run {row.run_id!r}, whose events go up to seq {last}.")
+    kept = [entry for entry in entries if entry.seq <= at]
+    if (
+        kept
+        and isinstance(end := Decoder(row)(kept[-1]).event, RUN_ENDINGS)
+        and end.parent_run_id is None
+        and row.closed
+    ):
+        kept.pop()  # the fork will have an end of its own
+    request.limits = {**request.limits, **bounds}
+    detach(request, await host.session_of(row))
+    return await admission.begin(attempt, copy_of(row, attempt.run_id, request), request, tuple(kept))
+
+
+def detach(request: RunRequest, session: SessionView) -> None:
+    """Give a request what its run had from its session, so that it can run outside it."""
+    if session.conversation.messages or session.state or session.holders:
+        request.fork = ForkBase(session.conversation.messages, session.state, session.holders)
+
+
+def copy_of(row: RunRow, run_id: str, request: RunRequest) -> RunRow:
+    now = time.time()
+    return RunRow(
+        run_id=run_id,
+        member=row.member,
+        user_id=row.user_id,
+        metadata=row.metadata,
+        request=dumps(request),
+        created=now,
+        updated=now,
+    )

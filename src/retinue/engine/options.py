@@ -1,0 +1,64 @@
+"""The keyword arguments that several calls share, and their checks."""
+
+import inspect
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, Literal, TypedDict
+
+from retinue.core.errors import ConfigError, suggestion
+from retinue.core.hooks import Hooks
+from retinue.core.limits import Action, ErrorPolicy, Limits
+from retinue.models.base import Model
+from retinue.stores.open import Database
+
+MAX_ID = 256
+
+
+class AttemptOptions(TypedDict, total=False):
+    user_id: str | None
+    dependencies: Mapping[str, Any] | None
+    limits: Limits | None
+    member_events: bool
+
+
+class ResumeOptions(AttemptOptions, total=False):
+    answers: Mapping[str, Any] | None
+
+
+class RunOptions(AttemptOptions, total=False):
+    session_id: str | None
+    run_id: str | None
+    metadata: Mapping[str, Any] | None
+    on_error: Action | ErrorPolicy | None
+    supersede: bool
+
+
+class OneOffOptions(RunOptions, total=False):
+    db: Database
+    model: Model | str | None
+    hooks: Iterable[Hooks]
+    in_doubt: Literal["pause", "report"]
+
+
+def refuse_unknown(owner: str, options: Mapping[str, Any], known: type, also: Callable[..., Any] | None = None) -> None:
+    for name in options:
+        if name not in known.__annotations__:
+            named = (
+                [p.name for p in inspect.signature(also).parameters.values() if p.kind is p.KEYWORD_ONLY]
+                if also
+                else []
+            )
+            raise ConfigError(f"{owner} takes no {name}=.{suggestion(name, [*named, *known.__annotations__])}")
+
+
+def as_dependencies(dependencies: object) -> dict[str, Any]:
+    if dependencies is None:
+        return {}
+    if not isinstance(dependencies, Mapping) or not all(isinstance(name, str) for name in dependencies):
+        raise ConfigError("dependencies= takes a dict whose keys are text.")
+    return dict(dependencies)
+
+
+def as_id(name: str, value: object) -> str | None:
+    if value is not None and not (isinstance(value, str) and 0 < len(value) <= MAX_ID):
+        raise ConfigError(f"{name}= takes text of 1 to {MAX_ID} characters, not {value!r:.80}.")
+    return value

@@ -1,0 +1,116 @@
+"""A session's history and state, as views of its runs' journals."""
+
+import threading
+from collections import OrderedDict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from retinue.core import events as e
+from retinue.core.jsonio import as_text
+from retinue.core.messages import Message
+from retinue.core.values import copy_json
+from retinue.engine.conversation import Conversation, opening
+from retinue.engine.inputs import said_instead
+from retinue.engine.records import Record, decode, read_request, read_turn
+from retinue.engine.scope import BEFORE_RUN, GUARDED
+from retinue.engine.state import apply
+from retinue.stores.base import RunRow, SessionRow, Store
+
+CACHED_SESSIONS = 256
+RECEIVED = "~received"
+
+
+def tell(conversation: Conversation, row: RunRow, records: Sequence[Record], *, ended: bool = True) -> None:
+    """Add a root run's part to its session's conversation."""
+    own = {record.event.step: record for record in records if record.event.run_id == row.run_id}
+    passed = BEFORE_RUN in own and isinstance(own[BEFORE_RUN].event, e.StepCompletedEvent)
+    if not records or (GUARDED in own and not passed):
+        return  # it never began, or its input did not get past a guardrail
+    request = read_request(row.request)
+    *before, said = opening(request.input, request.shape)
+    for message in [*before, said_instead(own.get(BEFORE_RUN)) or said]:
+        conversation.add(message)
+    voices = {row.run_id}
+    for record in records:
+        if record.joins == "shares" and record.event.parent_run_id == row.run_id:
+            voices.add(record.event.run_id)
+    conversation.absorb(record for record in records if record.event.run_id in voices)
+    if ended:
+        conversation.close()
+        last = records[-1].event
+        if isinstance(last, e.RunCompletedEvent) and conversation.messages[-1].role != "assistant":
+            conversation.add(Message("assistant", as_text(last.output), row.member))
+        for _, text in unread(records):
+            conversation.add(Message("user", text))
+
+
+def unread(records: Iterable[Record]) -> list[tuple[str, str]]:
+    """The messages that were sent in mid-run and that no agent has taken, by their signals' ids."""
+    waiting: dict[str, str] = {}
+    for record in records:
+        event = record.event
+        if type(event) is e.StepCompletedEvent and event.step.startswith(RECEIVED):
+            waiting[event.name] = event.result
+        elif type(event) is e.MessageEvent and record.shape:
+            waiting.pop(record.shape, None)
+    return list(waiting.items())
+
+
+@dataclass
+class SessionView:
+    """Nothing changes one once it is made, so runs on any thread can share it."""
+
+    conversation: Conversation = field(default_factory=Conversation)
+    state: dict[str, Any] = field(default_factory=dict)
+    holders: dict[str, str] = field(default_factory=dict)
+    turns: int = 0
+    revision: str = ""
+
+
+class Sessions:
+    """Keeps recent sessions, so that a turn reads only the turns that it has not seen."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._recent: OrderedDict[str, SessionView] = OrderedDict()
+        self._lock = threading.Lock()
+
+    async def view(self, session: SessionRow) -> SessionView:
+        view = self._recent.get(session.session_id)
+        if view is None or view.revision != session.revision or view.turns > session.turns:
+            view = SessionView(revision=session.revision)
+        if view.turns < session.turns:
+            view = await self._extend(view, session.session_id)
+        with self._lock:
+            self._recent[session.session_id] = view
+            self._recent.move_to_end(session.session_id)
+            if len(self._recent) > CACHED_SESSIONS:
+                self._recent.popitem(last=False)
+        return view
+
+    async def before(self, row: RunRow, turn: int | None = None, *, journals: bool = True) -> SessionView:
+        """The session as a run found it: after `turn` turns, or after all of them."""
+        if row.session_id is None:
+            return SessionView()
+        return await self._extend(SessionView(), row.session_id, turn, journals)
+
+    async def _extend(
+        self, old: SessionView, session_id: str, stop: int | None = None, journals: bool = True
+    ) -> SessionView:
+        view = SessionView(old.conversation.copy(), old.state, old.holders, old.turns, old.revision)
+        for turn, row, entries in (await self._store.turns(session_id, old.turns, journals=journals))[:stop]:
+            data = read_turn(turn.data)
+            if data.changes and view.state is old.state:
+                view.state = copy_json(old.state)
+            for write in data.changes:
+                apply(view.state, write)
+            view.holders = {**view.holders, **data.holders}
+            view.turns += 1
+            if row and entries:
+                tell(view.conversation, row, decode(row, entries))
+        return view
+
+    def forget(self) -> None:
+        with self._lock:
+            self._recent.clear()
