@@ -15,11 +15,12 @@ import tempfile
 import time
 from pathlib import Path
 
+from rig.results import number, table
+from rig.workloads import check, database_bytes, memory_mb, read_page
+
 from retinue import Agent, Limits, Runner, Team, ask_user
 from retinue.events import TextDeltaEvent
 from retinue.testing import ScriptedModel, call
-from rig.results import number, table
-from rig.workloads import check, database_bytes, memory_mb, read_page
 
 LIFTED = Limits(
     model_calls=None, tool_calls=None, tokens=None, seconds=None, depth=None, concurrency=None, repeats=None
@@ -28,12 +29,7 @@ NOISE = {"memory MB": 1.0}  # a smaller figure counts as this much, because the 
 
 
 def model(respond):
-    def forgetful(request):
-        scripted.requests.clear()  # the test kit's record is not the runtime's memory
-        return respond(request)
-
-    scripted = ScriptedModel(respond=forgetful)
-    return scripted
+    return ScriptedModel(respond=respond, record=False)
 
 
 def after(calls):

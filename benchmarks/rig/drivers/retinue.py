@@ -2,9 +2,8 @@
 
 from contextlib import asynccontextmanager
 
-from retinue.events import TextDeltaEvent
-
 from retinue import Agent, Limits, Runner, Team
+from retinue.events import TextDeltaEvent
 from retinue.models import OpenAIChat
 from rig.settings import BASE_URL, KEY, MAX_ROUNDS, MODEL, QUESTION
 

@@ -35,7 +35,7 @@ def chat(
     member = load_target(target)
     invocation = Invocation(target=target, db=db, model=model, deps=dep, workspace=workspace)
     session = session or f"chat-{secrets.token_hex(4)}"
-    turn = {"session_id": session, "user_id": user, "metadata": labels, "dependencies": invocation.dependencies}
+    given = invocation.dependencies
     with stdout_kept_clean(), invocation.runner(member) as runner:
         earlier = runner.runs(session_id=session, user_id=user, limit=1)
         begun = bool(earlier)
@@ -45,7 +45,9 @@ def chat(
                 settle(runner, earlier[0], invocation)
             for message in _messages():
                 try:
-                    stream = runner.run(message, stream=True, **turn)
+                    stream = runner.run(
+                        message, stream=True, session_id=session, user_id=user, metadata=labels, dependencies=given
+                    )
                     settle(runner, follow(stream, invocation), invocation)
                 except typer.Exit:
                     # A person may go on after a turn that failed or was cancelled. A script is told.

@@ -46,10 +46,11 @@ def settle(
             result.run_id, answers=answers, dependencies=dependencies or invocation.dependencies, stream=True
         )
         result = follow(stream, invocation)
-    if result.status != "completed":
+    if result.status == "cancelled":
         raise typer.Exit(exits.INTERRUPTED)
+    output = result.output
     if not invocation.json:
-        emit(answer_text(result.output))
+        emit(answer_text(output))
     return result
 
 

@@ -78,10 +78,15 @@ class Drawing:
         if not (node.text or node.reasoning):
             return []
         room = max(min(self.width, _WIDEST) - indent, 8)
+        style = "" if node.text else "dim italic"
+        if count == 1:  # a ticker, since the last line of wrapped text is often one word
+            words = " ".join(harmless((node.text or node.reasoning)[-2 * room :]).split())
+            pieces = chop_cells(words[::-1], room - 1) or [""]
+            return [Text("…" * (len(pieces) > 1) + pieces[0][::-1], style)]
         paragraphs = [line for line in harmless(node.text or node.reasoning).split("\n") if line.strip()][-count:]
         wrapped = [line for paragraph in paragraphs for line in textwrap.wrap(paragraph, room, tabsize=4)][-count:]
         lines = [piece for line in wrapped for piece in chop_cells(line, room)]
-        return [Text(line, "" if node.text else "dim italic") for line in lines[-count:]]
+        return [Text(line, style) for line in lines[-count:]]
 
     def _line(self, lead: str, item: Node | Text) -> Text:
         width = min(self.width, _WIDEST)

@@ -61,7 +61,11 @@ class Tree:
         self._requests: dict[str, Node] = {}
 
     def apply(self, event: ev.Event) -> None:
-        run = self.runs.get(event.run_id) or self._add_run(event)
+        run = self.runs.get(event.run_id)
+        if run is None:
+            if event.parent_run_id is not None and not isinstance(event, ev.RunStartedEvent):
+                return  # a resume begins with its answers, before the runs that asked have started again
+            run = self._add_run(event)
         match event:
             case ev.TextDeltaEvent():
                 run.text = (run.text + event.text)[-_TAIL:]
