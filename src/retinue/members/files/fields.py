@@ -1,0 +1,106 @@
+"""The `input` and `output` fields of an agent file, as a pydantic model."""
+
+import re
+import zlib
+from datetime import date, datetime
+from functools import lru_cache
+from typing import Any, Literal, NamedTuple
+
+from pydantic import BaseModel, ConfigDict, Field, create_model
+
+from retinue.core.errors import suggestion
+from retinue.core.values import remember
+from retinue.members.files import python
+from retinue.members.files.settings import Setting
+
+_TYPES: dict[str, Any] = {
+    **dict.fromkeys(("str", "string", "text"), str),
+    **dict.fromkeys(("int", "integer"), int),
+    **dict.fromkeys(("float", "number"), float),
+    **dict.fromkeys(("bool", "boolean"), bool),
+    **dict.fromkeys(("list", "array"), list[str]),
+    **dict.fromkeys(("dict", "object"), dict[str, Any]),
+    "date": date,
+    "datetime": datetime,
+}
+
+
+class _Field(NamedTuple):
+    name: str
+    annotation: Any
+    description: str | None = None
+    optional: bool = False
+
+
+def type_of(setting: Setting, member: str) -> Any:
+    """The type that `input` or `output` describes. None is text."""
+    if python.is_reference(setting):
+        return python.referent(setting)
+    if setting.is_text and (named := _TYPES.get(setting.text().lower())) in (str, int, float, bool):
+        return None if named is str else named
+    fields: list[_Field] = []
+    for item in setting.items():
+        if item.is_mapping:
+            fields += [_field(name, entry) for name, entry in item.entries().items()]
+        elif ":" in item.text():
+            name, _, kind = item.text().partition(":")
+            fields.append(_field(name.strip(), item.part(kind)))
+        elif item.text().isidentifier():
+            fields.append(_Field(item.text(), str))
+        else:
+            raise item.error(f"{setting.key} takes fields, one to a line, as in `title: str`.")
+    if len({field.name for field in fields}) < len(fields):
+        raise setting.error(f"{setting.key} names a field twice. Keep one of the two.")
+    title = "".join(word.title() for word in re.findall(r"[A-Za-z0-9]+", f"{member} {setting.key}"))
+    return _model(title, tuple(fields)) if fields else None
+
+
+def _field(name: str, setting: Setting) -> _Field:
+    if setting.is_mapping:
+        parts = setting.entries(("type", "description", "optional"))
+        field = _field(name, parts.get("type", setting.part("str")))
+        return field._replace(
+            description=parts["description"].text() if "description" in parts else field.description,
+            optional=parts["optional"].flag() if "optional" in parts else field.optional,
+        )
+    if not setting.is_text:
+        raise setting.error(f"write the type of {name} as list[str] for a list, or as `low | high` for a choice.")
+    kind, _, description = map(str.strip, setting.text().partition(","))
+    optional = re.fullmatch(r"(.*?)\s*(\?|\|\s*None)", kind)
+    annotation = _annotation(optional[1] if optional else kind or "str", setting)
+    return _Field(name, annotation, description or None, bool(optional))
+
+
+def _annotation(kind: str, setting: Setting) -> Any:
+    if inner := re.fullmatch(r"list\[(.+)\]", kind, re.IGNORECASE):
+        return list[_annotation(inner[1].strip(), setting)]  # type: ignore[misc]
+    if "|" in kind:
+        choices = tuple(choice.strip() for choice in kind.split("|"))
+        if all(choice in _TYPES for choice in choices) or not all(choices):
+            raise setting.error(f"{kind!r} is not a type. Give one type, or a choice of words such as `low | high`.")
+        return Literal[choices]
+    if kind.lower() not in _TYPES:
+        hint = " Write the type, a comma, then the description." if " " in kind else suggestion(kind.lower(), _TYPES)
+        raise setting.error(f"{kind!r} is not a type.{hint}")
+    return _TYPES[kind.lower()]
+
+
+@lru_cache(maxsize=256)  # so that a file which is loaded twice gives one class
+def _model(title: str, fields: tuple[_Field, ...]) -> type[BaseModel]:
+    definitions: dict[str, Any] = {}
+    for field in fields:
+        attribute = re.sub(r"\W", "_", field.name).lstrip("_")
+        while not attribute or hasattr(BaseModel, attribute) or attribute in definitions:
+            attribute = f"{attribute or 'field'}_"
+        details = Field(
+            None if field.optional else ...,
+            description=field.description,
+            alias=None if attribute == field.name else field.name,
+        )
+        definitions[attribute] = (field.annotation | None if field.optional else field.annotation, details)
+    # The journal finds a class by its module and name, so classes with different fields must differ in those.
+    shape = zlib.crc32(repr([(field.name, field.annotation) for field in fields]).encode())
+    config = ConfigDict(populate_by_name=True, protected_namespaces=())
+    model = create_model(title, __config__=config, __module__=f"{__name__}_{shape:08x}", **definitions)
+    remember(model)
+    return model

@@ -1,0 +1,108 @@
+"""How each key of the front matter becomes a member's argument."""
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from retinue.core.jsonio import as_text
+from retinue.core.limits import ErrorPolicy, Limits
+from retinue.core.messages import Message
+from retinue.core.values import to_json
+from retinue.members.files import python
+from retinue.members.files.settings import Setting
+from retinue.models.resolve import resolve_model
+
+_ACTIONS = ("raise", "report", "ignore")
+_ON_ANSWER = ("finish", "stay", "next", "ask_user")
+
+
+def _model(setting: Setting) -> object:
+    if python.is_reference(setting):
+        return python.referent(setting)
+    if setting.text().lower() == "inherit":
+        return None
+    provider, colon, name = map(str.strip, setting.text().partition(":"))
+    text = provider.lower() + colon + name
+    resolve_model(text)  # so that a slip is reported with its line; no key is needed yet
+    return text
+
+
+def _limits(setting: Setting) -> Limits:
+    limits: dict[str, Any] = {}
+    for key, entry in setting.entries([field.name for field in dataclasses.fields(Limits)]).items():
+        if entry.is_text and entry.text().lower() in ("none", "null", "~"):
+            limits[key] = None
+        else:
+            limits[key] = entry.number() if key in ("cost", "seconds") else entry.whole_number()
+    return Limits(**limits)
+
+
+def _on_error(setting: Setting) -> object:
+    if not setting.is_mapping:
+        return setting.choice(_ACTIONS)
+    readers: dict[str, Callable[[Setting], Any]] = {
+        "action": lambda entry: entry.choice(_ACTIONS),
+        "retries": Setting.whole_number,
+        "delay": Setting.number,
+        "siblings": lambda entry: entry.choice(("cancel", "finish")),
+    }
+    return ErrorPolicy(**{key: readers[key](entry) for key, entry in setting.entries(readers).items()})
+
+
+def _until(setting: Setting) -> object:
+    if python.is_reference(setting):
+        return python.referent(setting)
+    words = setting.text()
+
+    def is_said(value: object) -> bool:
+        if isinstance(value, Sequence) and value and isinstance(value[-1], Message):
+            return value[-1].role == "assistant" and words in value[-1].text  # the task may well mention the words
+        return words in as_text(to_json(value))
+
+    return is_said
+
+
+def _speaker(setting: Setting) -> object:
+    return python.referent(setting) if python.is_reference(setting) else setting.choice(("round_robin", "model"))
+
+
+def _names(setting: Setting, members: list[str]) -> list[str]:
+    return [item.choice(members, "a member") for item in setting.items()]
+
+
+def _routes(setting: Setting, members: list[str]) -> object:
+    return {name: _names(entry, members) for name, entry in setting.entries(members).items()}
+
+
+def _on_answer(setting: Setting, members: list[str]) -> object:
+    if setting.is_mapping:
+        return {name: entry.choice(_ON_ANSWER) for name, entry in setting.entries(members).items()}
+    return setting.choice(_ON_ANSWER)
+
+
+def _verbatim(setting: Setting, members: list[str]) -> object:
+    return setting.flag() if setting.is_flag else _names(setting, members)
+
+
+_READERS: dict[str, Callable[[Setting], object]] = {
+    "description": Setting.text,
+    "model": _model,
+    "read_only": Setting.flag,
+    "on_error": _on_error,
+    "limits": _limits,
+    "tool_choice": Setting.text,
+    "history": Setting.whole_number,
+    "corrections": Setting.whole_number,
+    "max_turns": Setting.whole_number,
+    "max_rounds": Setting.whole_number,
+    "speaker": _speaker,
+    "until": _until,
+}
+_NAMING_MEMBERS = {"routes": _routes, "on_answer": _on_answer, "verbatim": _verbatim}
+
+
+def argument(setting: Setting, members: list[str]) -> object:
+    with setting.blamed():
+        if setting.key in _NAMING_MEMBERS:
+            return _NAMING_MEMBERS[setting.key](setting, members)
+        return _READERS[setting.key](setting)

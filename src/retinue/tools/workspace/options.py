@@ -1,0 +1,85 @@
+"""Which folder the tools work in, and what they may do there."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
+from pathlib import Path
+
+from retinue.core.context import Context
+from retinue.core.errors import ConfigError
+
+OWN_FOLDER = ".retinue"  # the journal's default home
+
+
+@dataclass(frozen=True)
+class Workspace:
+    """A folder for the workspace tools, with options. Pass it as the dependency "workspace".
+
+    `hidden` names paths in the folder that no tool may see. The other options are the shell's: `readable` adds
+    folders from outside, `env` adds variables, and `timeout` bounds each command, in seconds. Without a sandbox,
+    each command needs approval unless `approve_unsandboxed` is True.
+    """
+
+    path: str | os.PathLike[str] = "."
+    _: KW_ONLY
+    network: bool = False
+    timeout: float = 120
+    env: Mapping[str, str] = field(default_factory=dict, repr=False, hash=False)
+    readable: Sequence[str | os.PathLike[str]] = ()
+    hidden: Sequence[str | os.PathLike[str]] = (".env",)
+    write_git: bool = False
+    sandbox: bool = True
+    approve_unsandboxed: bool = False
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.path, str | os.PathLike) or not os.fspath(self.path):
+            raise ConfigError(f"The workspace must be a folder's path or a Workspace, not {self.path!r}.")
+        for name in ("network", "write_git", "sandbox", "approve_unsandboxed"):
+            if not isinstance(getattr(self, name), bool):
+                raise ConfigError(f"Workspace: {name} must be True or False.")
+        if type(self.timeout) not in (int, float) or not self.timeout > 0:
+            raise ConfigError("Workspace: timeout must be a number of seconds above 0.")
+        if not isinstance(self.env, Mapping) or not all(isinstance(x, str) for x in (*self.env, *self.env.values())):
+            raise ConfigError("Workspace: env must map names to text.")
+        for name in ("readable", "hidden"):
+            if isinstance(getattr(self, name), str | os.PathLike):
+                raise ConfigError(f"Workspace: {name} must be a list of paths.")
+        object.__setattr__(self, "path", _real(self.path))
+        object.__setattr__(self, "env", dict(self.env))
+        object.__setattr__(self, "readable", tuple(map(_real, self.readable)))
+        object.__setattr__(self, "hidden", tuple(_real(self._root / path) for path in self.hidden))
+
+    def __fspath__(self) -> str:
+        return os.fspath(self.path)
+
+    @property
+    def _root(self) -> Path:
+        return Path(self.path)
+
+    def _out_of_sight(self) -> list[Path]:
+        """The real paths inside the folder that tools must neither read nor change."""
+        own = [self._root / OWN_FOLDER, Path.cwd() / OWN_FOLDER, baselines_folder(), Path.home()]
+        return [path for path in (*map(_real, own), *map(Path, self.hidden)) if self._root in path.parents]
+
+
+def _real(path: str | os.PathLike[str]) -> Path:
+    return Path(os.path.realpath(os.path.expanduser(path)))
+
+
+def baselines_folder() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "retinue" / "baselines"
+
+
+def workspace_of(ctx: Context) -> Workspace:
+    if os.name != "posix":
+        raise ConfigError("The workspace tools need Linux or macOS. On Windows, use WSL.")
+    given = ctx.dependencies.get("workspace")
+    workspace = given if isinstance(given, Workspace) else Workspace("." if given is None else given)
+    if not workspace._root.is_dir():
+        raise ConfigError(f"The workspace {workspace.path} is not a folder. Create it, or name another.")
+    if given is None and _real("~").is_relative_to(workspace._root):
+        raise ConfigError(
+            f"The current folder, {workspace.path}, holds your home files, so it is not taken as the workspace. "
+            'Name a folder with --workspace or dependencies={"workspace": ...}.'
+        )
+    return workspace

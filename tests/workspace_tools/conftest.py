@@ -1,0 +1,1 @@
+from workspace_tools.support import root  # noqa: F401
