@@ -32,15 +32,18 @@ def listed_cost(
 
     `provider` is a name, or the host name of a server that Retinue does not know.
     """
+    from decimal import Decimal
+
     import genai_prices  # slow, so not before someone asks
 
     calls = max(calls, 1)
     # The mean call is priced, as the sum of many short prompts would reach a tier that none of them did.
+    # Rounded decimals, because the parts must add up to the whole exactly.
+    fresh, read, stored, output = (
+        round(Decimal(max(count, 0)) / calls, 12) for count in (inputs - cached - written, cached, written, outputs)
+    )
     usage = genai_prices.Usage(
-        input_tokens=max(inputs, cached + written) / calls,
-        output_tokens=outputs / calls,
-        cache_read_tokens=cached / calls,
-        cache_write_tokens=written / calls,
+        input_tokens=fresh + read + stored, output_tokens=output, cache_read_tokens=read, cache_write_tokens=stored
     )
     sellers: list[dict[str, Any]] = [{"provider_id": "google" if provider == "gemini" else provider}]
     if "." in provider:  # a seller that the table knows by its address, or else a gateway to the model's maker
