@@ -139,6 +139,7 @@ class Postgres(Service):
 
 class TemporalServer(Service):
     name = "temporal"
+    stop_signal = signal.SIGKILL  # asked politely, it waits seconds for its clients
 
     def __init__(self, *, persistent=False):
         self._program = find("temporal", "temporalio-cli from conda-forge")

@@ -20,6 +20,9 @@ def worker(
     drain: Annotated[
         float, typer.Option(min=0, metavar="SECONDS", help="How long runs get to finish when the worker is stopped.")
     ] = 20,
+    max_crashes: Annotated[
+        int, typer.Option(min=1, metavar="N", help="Fail a run after this many workers in a row have died with it.")
+    ] = 5,
     in_doubt: Annotated[
         Literal["pause", "report"],
         typer.Option(
@@ -49,4 +52,4 @@ def worker(
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
     logging.getLogger("retinue.temporal").setLevel(logging.INFO)
     with Runner(member, db=db, model=model, dependencies=dependencies, in_doubt=in_doubt, workers=workers) as runner:
-        Worker(runner, max_runs=max_runs, drain=drain).run()
+        Worker(runner, max_runs=max_runs, drain=drain, max_crashes=max_crashes).run()

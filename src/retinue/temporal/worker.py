@@ -1,0 +1,159 @@
+import asyncio
+import logging
+import signal
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import Future
+from contextlib import suppress
+from datetime import timedelta
+from typing import Any
+
+import temporalio.worker
+from temporalio import activity
+from temporalio.client import Client
+
+from retinue.core.errors import ConfigError, RetinueError
+from retinue.engine.runner import Runner
+from retinue.stores.base import RunFilter
+from retinue.stores.memory import MemoryStore
+from retinue.stores.sql.columns import unpack
+from retinue.temporal.client import Temporal
+from retinue.temporal.delivery import Delivery, Station
+from retinue.temporal.workflow import ACTIVITY, RunWorkflow
+
+log = logging.getLogger("retinue.temporal")
+
+STALL_SECONDS = 120.0  # an event loop that is blocked for longer counts as a dead worker
+_RECOVER_SECONDS = 30.0
+
+
+class Worker:
+    """Does the background runs of a `Runner(member, db=..., workers=Temporal(...))`, up to `max_runs` at once.
+
+    When it is stopped, its runs get `drain` seconds to finish. The rest go on at another worker.
+    A run fails once `max_crashes` workers in a row have died with it, and none of its calls has finished meanwhile.
+    """
+
+    def __init__(self, runner: Runner[Any], *, max_runs: int = 100, drain: float = 20.0, max_crashes: int = 5) -> None:
+        temporal = runner._host.workers
+        if runner.member is None or not isinstance(temporal, Temporal):
+            raise ConfigError("A Worker needs a Runner(member, db=..., workers=Temporal(...)).")
+        if isinstance(runner._host.store, MemoryStore):
+            raise ConfigError("A Worker needs a db that other processes share, such as a postgresql:// URL.")
+        if max_runs < 1 or max_crashes < 1 or drain < 0:
+            raise ConfigError("max_runs and max_crashes must be at least 1, and drain at least 0.")
+        self._runner = runner
+        self._member = runner.member.name
+        self._temporal = temporal
+        self._max_runs = max_runs
+        self._drain = drain
+        self._max_crashes = max_crashes
+        self._stopping = threading.Event()
+        self._pulse = time.monotonic()
+
+    def run(self) -> None:
+        """Work until `stop()`, or, on the main thread, SIGINT or SIGTERM. A second signal ends the process."""
+        asyncio.run(self._run_until_signalled())
+
+    async def run_async(self) -> None:
+        """Work until `stop()`, or until cancelled. The runs use this event loop."""
+        await self._runner._host.store.runs(RunFilter(), 1)  # a wrong db is reported now, not by every run
+        client = await self._temporal._client()
+        loop = asyncio.get_running_loop()
+        ended: Future[None] = Future()
+
+        # Temporal gets a loop of its own. If it shared the runs', a tool that blocks would stop every heartbeat.
+        def poll() -> None:
+            try:
+                ended.set_result(asyncio.run(self._poll(client, loop)))
+            except BaseException as error:
+                advice = "Check the namespace, and that the API key may use it."
+                ended.set_exception(self._temporal._explain(error.__cause__ or error, advice))
+
+        self._pulse = time.monotonic()
+        chores = [asyncio.create_task(self._keep_pulse()), asyncio.create_task(self._keep_recovering())]
+        threading.Thread(target=poll, name="retinue-temporal", daemon=True).start()
+        polling = asyncio.wrap_future(ended)
+        try:
+            await asyncio.shield(polling)
+        finally:
+            self.stop()
+            await asyncio.wait([polling])
+            self._stopping.clear()
+            for chore in chores:
+                chore.cancel()
+
+    def stop(self) -> None:
+        """Take no more runs, and have `run` return. Any thread may call it."""
+        self._stopping.set()
+
+    async def _run_until_signalled(self) -> None:
+        loop = asyncio.get_running_loop()
+
+        def on_signal() -> None:
+            log.info("Stopping. Runs in progress have %g seconds to finish.", self._drain)
+            self.stop()
+            for number in (signal.SIGINT, signal.SIGTERM):
+                signal.signal(number, signal.SIG_DFL)
+
+        with suppress(RuntimeError):  # not the main thread, or no such signals here
+            for number in (signal.SIGINT, signal.SIGTERM):
+                loop.add_signal_handler(number, on_signal)
+        await self.run_async()
+
+    async def _poll(self, client: Client, loop: asyncio.AbstractEventLoop) -> None:
+        queue = self._temporal._queue(self._member)
+        worker = temporalio.worker.Worker(
+            client,
+            task_queue=queue,
+            workflows=[RunWorkflow],
+            activities=[self._activity(loop)],
+            max_concurrent_activities=self._max_runs,
+            # A cached workflow's next task waits ten seconds for the worker that has it, dead or not.
+            max_cached_workflows=0,
+            # A frozen worker's open polls each swallow a task until that times out, so there are few of them.
+            activity_task_poller_behavior=temporalio.worker.PollerBehaviorSimpleMaximum(2),
+            workflow_task_poller_behavior=temporalio.worker.PollerBehaviorSimpleMaximum(2),
+            disable_eager_activity_execution=True,
+            max_heartbeat_throttle_interval=timedelta(seconds=1),
+            graceful_shutdown_timeout=timedelta(seconds=self._drain),
+        )
+        working = asyncio.create_task(worker.run())
+        while not (working.done() or worker.is_running):
+            await asyncio.sleep(0.01)
+        if worker.is_running:
+            log.info("Waiting for runs of %r on task queue %r at %s.", self._member, queue, self._temporal.address)
+        while not (working.done() or self._stopping.is_set()):
+            await asyncio.sleep(0.1)
+        if not working.done():
+            await worker.shutdown()
+        await working
+
+    def _activity(self, loop: asyncio.AbstractEventLoop) -> Callable[[str], Any]:
+        station = Station(self._runner, loop, self._healthy, self._max_crashes)
+
+        @activity.defn(name=ACTIVITY)
+        async def drive(packed_run_id: str) -> None:
+            await Delivery(station, unpack(packed_run_id)).see_through()
+
+        return drive
+
+    def _healthy(self) -> bool:
+        return time.monotonic() - self._pulse < STALL_SECONDS
+
+    async def _keep_pulse(self) -> None:
+        while True:
+            await asyncio.sleep(1)
+            if (late := time.monotonic() - self._pulse - 1) > 5:
+                log.warning("No run could advance for %.0f seconds. Does an async tool make a blocking call?", late)
+            self._pulse = time.monotonic()
+
+    async def _keep_recovering(self) -> None:
+        """A process can die between storing a run and handing it to Temporal."""
+        while True:
+            try:
+                await self._runner._host.recover()
+            except RetinueError as error:
+                log.warning("%s", error)
+            await asyncio.sleep(_RECOVER_SECONDS)
