@@ -18,10 +18,12 @@ from mcp.server import Server, ServerRequestContext
 from mcp.types.version import MODERN_PROTOCOL_VERSIONS
 
 from retinue.core import events
-from retinue.core.errors import NotFoundError, RetinueError
+from retinue.core.errors import NotFoundError, RetinueError, ToolError
+from retinue.engine.checks import walk
 from retinue.engine.member import Member
 from retinue.engine.result import RunResult
 from retinue.engine.runner import Runner
+from retinue.engine.streams import AsyncStream
 from retinue.mcp_server import asking
 from retinue.mcp_server.shapes import Input, Output, encodable, text_result
 from retinue.tools.base import MAX_NAME, safe_name
@@ -66,8 +68,8 @@ class Service:
         self._streaming: dict[str, Any] = {"stream": True, "dependencies": dependencies}
         self._name = safe_name(member.name)
         self._resume_name = f"resume_{self._name}"[:MAX_NAME]
-        self._input = Input(member.input_type)
-        self._output = Output(member.output_type)
+        self._input = Input(member)
+        self._output = Output(member)
         self._key = secrets.token_bytes(32)
         self.server: Server[Any] = Server(
             member.name, version=version("retinue"), on_list_tools=self._list_tools, on_call_tool=self._call_tool
@@ -112,10 +114,7 @@ class Service:
             return text_result(str(error), error=True)
 
     async def _start(self, call: "_Call", arguments: dict[str, Any]) -> RunResult[Any]:
-        try:
-            value = self._input.read(arguments)
-        except ValueError as error:
-            raise RetinueError(str(error)) from None
+        value = self._input.read(arguments)
         stream = self._runner.run_async(value, session_id=self._session_id, metadata=self._metadata, **self._streaming)
         return await call.follow(stream)
 
@@ -129,14 +128,14 @@ class Service:
     async def _resume_for_model(self, call: "_Call", arguments: dict[str, Any]) -> RunResult[Any]:
         run_id, answers = arguments.get("run_id"), arguments.get("answers") or {}
         if not isinstance(run_id, str) or not isinstance(answers, dict):
-            raise RetinueError("Give run_id as text, and any answers as an object of texts by question id.")
+            raise ToolError("Give run_id as text, and any answers as an object of texts by question id.")
         result = await self._runner.get_async(run_id)
         if (result.member, result.session_id, result.user_id) != (self._member.name, self._session_id, None):
             raise NotFoundError(f"There is no run {run_id!r}.")  # the database may hold other programs' runs
         # Where the client can ask its user, the model does not speak for them.
         questions = {r.id for r in result.pending if r.kind == "question" and not asking.can_ask(call.ctx)}
         if result.status == "paused" and not all(k in questions and isinstance(v, str) for k, v in answers.items()):
-            raise RetinueError(f"You can answer only the questions below, with text.\n{self._explain(call, result)}")
+            raise ToolError(f"You can answer only the questions below, with text.\n{self._explain(call, result)}")
         return await self._resume(call, result, answers if result.status == "paused" else {})
 
     async def _settle(self, call: "_Call", result: RunResult[Any]) -> _Reply:
@@ -182,7 +181,7 @@ class Service:
     def _unseal(self, state: str) -> str:
         run_id = state.rpartition(".")[0]
         if not hmac.compare_digest(self._seal(run_id).encode(errors="replace"), state.encode(errors="replace")):
-            raise RetinueError(f"This server did not ask that. Call {self._resume_name} with run_id {run_id!r}.")
+            raise ToolError(f"This server did not ask that. Call {self._resume_name} with run_id {run_id!r}.")
         return run_id
 
 
@@ -194,15 +193,14 @@ class _Call:
         self._progress = 0
         self._reported = 0.0
 
-    async def follow(self, stream: Any) -> RunResult[Any]:
+    async def follow(self, stream: AsyncStream[Any]) -> RunResult[Any]:
         try:
             async for event in stream:
                 await self._report(event)
         finally:
             with anyio.CancelScope(shield=True):  # a cancelled scope would also cut short the run's cleanup
-                await stream.__aexit__(None, None, None)
-        result: RunResult[Any] = stream.result
-        return result
+                await stream.aclose()
+        return stream.result
 
     async def _report(self, event: events.Event) -> None:
         match event:
@@ -231,5 +229,4 @@ class _Call:
 
 def _may_pause(member: Member[Any]) -> bool:
     """Any tool may ask, or be left in doubt."""
-    own = member.kind in ("workflow", "handoff") or getattr(member, "tools", ())
-    return bool(own) or any(map(_may_pause, member.members))
+    return any(inner.kind in ("workflow", "handoff") or getattr(inner, "tools", ()) for inner in walk(member))

@@ -2,43 +2,49 @@
 
 from typing import Any
 
-import msgspec
 from mcp import types
 
+from retinue.core.errors import ToolError
 from retinue.core.jsonio import as_text
-from retinue.core.values import adapter, explain, to_json, validate
+from retinue.core.values import explain, to_json, validate
+from retinue.engine.member import Member
+from retinue.members.outputs import object_schema
 
 _TASK = {"type": "string", "description": "What to do, with everything that is needed to do it."}
 
 
 class Input:
-    def __init__(self, annotation: Any) -> None:
-        self._annotation = annotation or str
-        schema = _TASK if self._annotation is str else _schema(annotation)
-        self._key = "task" if self._annotation is str else None if _is_object(schema) else "input"
-        self.schema = _wrap(schema, self._key) if self._key else schema
+    def __init__(self, member: Member[Any]) -> None:
+        self._annotation = member.input_type or str
+        self._key: str | None = "task"
+        self.schema: dict[str, Any] = {"type": "object", "properties": {"task": _TASK}, "required": ["task"]}
+        if self._annotation is not str:
+            typed = object_schema(member.name, "input_type", self._annotation, "input")
+            self._key, self.schema = typed.wrapper, typed.schema
 
     def read(self, arguments: dict[str, Any]) -> object:
-        """Raises ValueError, with words for the caller."""
+        """Raises ToolError, with words for the calling model."""
         if self._key and self._key not in arguments:
-            raise ValueError(f"The argument {self._key!r} is required.")
+            raise ToolError(f"The argument {self._key!r} is required.")
         try:
             return validate(arguments[self._key] if self._key else arguments, self._annotation)
         except ValueError as error:
-            raise ValueError(f"The arguments are wrong: {explain(error)}") from None
+            raise ToolError(f"Invalid arguments: {explain(error)}") from None
 
 
 class Output:
-    def __init__(self, annotation: Any) -> None:
-        schema = None if annotation in (None, str) else _schema(annotation)
-        self._wrapped = schema is not None and not _is_object(schema)
-        self.schema = _wrap(schema, "result") if schema is not None and self._wrapped else schema
+    def __init__(self, member: Member[Any]) -> None:
+        self._key: str | None = None
+        self.schema: dict[str, Any] | None = None
+        if member.output_type not in (None, str):
+            typed = object_schema(member.name, "output_type", member.output_type, "result")
+            self._key, self.schema = typed.wrapper, typed.schema
 
     def write(self, output: object) -> types.CallToolResult:
         data = to_json(output)
         result = text_result(as_text(data))
-        if self._wrapped or isinstance(data, dict):
-            result.structured_content = _encodable({"result": data} if self._wrapped else data)
+        if self._key or isinstance(data, dict):
+            result.structured_content = _encodable({self._key: data} if self._key else data)
         return result
 
 
@@ -57,21 +63,3 @@ def _encodable(data: Any) -> Any:
     if isinstance(data, list):
         return [_encodable(item) for item in data]
     return encodable(data) if isinstance(data, str) else data
-
-
-def _schema(annotation: Any) -> dict[str, Any]:
-    is_struct = isinstance(annotation, type) and issubclass(annotation, msgspec.Struct)
-    schema = msgspec.json.schema(annotation) if is_struct else adapter(annotation).json_schema()
-    if reference := schema.pop("$ref", None):
-        schema |= schema["$defs"][reference.rpartition("/")[2]]
-    return schema
-
-
-def _is_object(schema: dict[str, Any]) -> bool:
-    return schema.get("type") == "object"
-
-
-def _wrap(schema: dict[str, Any], key: str) -> dict[str, Any]:
-    inner = dict(schema)
-    shared = {"$defs": inner.pop("$defs")} if "$defs" in inner else {}
-    return {"type": "object", "properties": {key: inner}, "required": [key], **shared}

@@ -20,8 +20,8 @@ async def serve_stdio(server: Server[Any], reader: TextIO, writer: TextIO) -> No
         with contextlib.suppress(NotImplementedError):  # Windows
             asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, scope.cancel)
         try:
-            async with stdio_server(lines, anyio.wrap_file(writer)) as streams:
-                await server.run(*streams, server.create_initialization_options())
+            async with stdio_server(lines, anyio.wrap_file(writer)) as (incoming, outgoing):
+                await server.run(incoming, outgoing, server.create_initialization_options())
         except* BrokenPipeError:
             pass  # the client has gone
 

@@ -1,7 +1,10 @@
 """The opt-in attributes, which hold what was said. Messages take the JSON form of the GenAI conventions."""
 
+import contextlib
 from collections.abc import Iterable
 from typing import Any
+
+import msgspec
 
 from retinue.core import events
 from retinue.core.events import Event, public_json
@@ -12,6 +15,7 @@ from retinue.core.values import Unstorable
 from retinue.otel.attributes import Values, finish_reason
 
 _Json = dict[str, Any]
+_MESSAGE_FIELDS = frozenset(Message.__struct_fields__)
 
 
 def of(event: Event, request: ModelRequest | None) -> Values:
@@ -46,12 +50,15 @@ def of(event: Event, request: ModelRequest | None) -> Values:
 
 
 def _input(value: object) -> list[_Json]:
-    items = value if isinstance(value, list | tuple) and value else [value]
-    if all(isinstance(item, Message) for item in items):
-        return [_message(item) for item in items]
-    if not any(isinstance(item, File) for item in items):
-        items = [value]
-    return [{"role": "user", "parts": [_value(item) for item in items]}]
+    """An input of messages or files comes here as its messages' JSON."""
+    with contextlib.suppress(msgspec.ValidationError):
+        if (
+            isinstance(value, list)
+            and value
+            and all(isinstance(item, dict) and item.keys() <= _MESSAGE_FIELDS for item in value)
+        ):
+            return [_message(message) for message in msgspec.convert(value, list[Message])]
+    return [{"role": "user", "parts": [_value(value)]}]
 
 
 def _message(message: Message) -> _Json:

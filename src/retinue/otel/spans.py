@@ -51,8 +51,9 @@ class TreeTracer:
         elif isinstance(event, _CALL_STARTS):
             self._start(step, self._enclosing(event.run_id, event.step), event, request)
         elif isinstance(event, _CALL_ENDINGS):
-            if isinstance(event, events.ToolCallCompletedEvent) and step not in self._open:
+            if isinstance(event, events.ToolCallCompletedEvent) and event.status != "failed" and step not in self._open:
                 # A call that was denied or malformed never starts, and is what people look for in a trace.
+                # One that failed has had its span.
                 self._start(step, self._enclosing(event.run_id, event.step), event, None)
             self._end(step, event)
         elif (note := attributes.span_event(event)) and (around := self._enclosing(event.run_id, event.step)):

@@ -14,7 +14,7 @@ import httpx2
 from mcp import Client, ConnectionClosedError, MCPError, RequestTimeoutError, SessionNotFoundError, types
 from mcp.types.version import MODERN_PROTOCOL_VERSIONS
 
-from retinue.core.errors import ConfigError, ToolError
+from retinue.core.errors import ConfigError, OutcomeUnknownError, ToolError
 from retinue.core.failures import describe
 from retinue.tools.mcp import transport
 from retinue.tools.mcp.endpoint import Endpoint
@@ -210,10 +210,14 @@ class Connection:
             return ConnectionError(f"{self._title} did not run {name!r}: {reason}")
         doubt = "The call may have run, so it was not sent again."
         if isinstance(error, RequestTimeoutError):
-            return TimeoutError(f"{self._title} did not answer {name!r} within {self._endpoint.timeout:g} s. {doubt}")
+            return OutcomeUnknownError(
+                f"{self._title} did not answer {name!r} within {self._endpoint.timeout:g} s. {doubt}"
+            )
         if isinstance(error, ConnectionClosedError):
-            return ConnectionError(f"{self._title} was lost during {name!r}. {doubt}{await self._last_words(error)}")
-        return ConnectionError(f"{self._title} failed during {name!r}: {reason} {doubt}")
+            return OutcomeUnknownError(
+                f"{self._title} was lost during {name!r}. {doubt}{await self._last_words(error)}"
+            )
+        return OutcomeUnknownError(f"{self._title} failed during {name!r}: {reason} {doubt}")
 
     async def _last_words(self, error: Exception) -> str:
         return await self._errors.last_words() if isinstance(error, ConnectionClosedError) else ""

@@ -38,15 +38,16 @@ class Exchange:
 EXCHANGE: ContextVar[Exchange | None] = ContextVar("retinue_mcp_exchange", default=None)
 
 
-def _redact(record: logging.LogRecord) -> bool:
-    if exchange := EXCHANGE.get():
-        # A traceback would quote what the server sent.
-        record.msg, record.args, record.exc_info = exchange.endpoint.redact(record.getMessage()), (), None
-    return True
+def _divert(record: logging.LogRecord) -> bool:
+    """Log what the SDK says of our connections without secrets, and at DEBUG: what matters is raised."""
+    if (exchange := EXCHANGE.get()) is None:
+        return True
+    logger.debug("%s: %s", exchange.endpoint.label, exchange.endpoint.redact(record.getMessage()))
+    return False
 
 
 for _name in ("mcp.client.stdio", "mcp.client.streamable_http", "mcp.client.sse", "httpx2"):
-    logging.getLogger(_name).addFilter(_redact)
+    logging.getLogger(_name).addFilter(_divert)
 
 
 class ErrorOutput:

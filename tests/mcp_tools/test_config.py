@@ -1,0 +1,100 @@
+"""The `mcpServers` files that users have. Each is checked by what the server that it starts can see."""
+
+import json
+import os
+import sys
+
+import pytest
+from mcp_tools.support import HERE, agent_with, offered, results
+
+from retinue import ConfigError
+from retinue.testing import call
+from retinue.tools.mcp import MCPServer, load_mcp_servers
+
+SCRIPT = str(HERE / "fake_server.py")
+ENTRY = {"command": sys.executable, "args": ["-S", SCRIPT], "env": {"WORD": "café // not a comment,}"}}
+CLAUDE = json.dumps({"mcpServers": {"shop": ENTRY}, "globalShortcut": ""}, indent=2, ensure_ascii=False)
+
+FILES = {
+    "claude": CLAUDE.encode(),
+    "bom": CLAUDE.encode("utf-8-sig"),
+    "utf-16": CLAUDE.replace("\n", "\r\n").encode("utf-16"),
+    "vs code": json.dumps({"inputs": [], "servers": {"shop": {"type": "stdio", **ENTRY}}}).encode(),
+    "vs code settings": json.dumps({"editor.tabSize": 2, "mcp": {"servers": {"shop": ENTRY}}}).encode(),
+    "bare": json.dumps({"shop": {**ENTRY, "autoApprove": [], "trust": True, "timeout": 60000}}).encode(),
+    "comments": f'// mine\n{{"mcpServers": /* " */ {{"shop": {json.dumps(ENTRY)}, // last\n}},}}'.encode(),
+}
+
+
+def seen_by(server, *names):
+    agent = agent_with(server, [call("getenv", name=name) for name in names], "done")
+    agent.run("go")
+    return [message.text for message in results(agent)]
+
+
+@pytest.mark.parametrize("content", FILES.values(), ids=FILES)
+def test_each_apps_file_gives_the_same_server(tmp_path, content):
+    (tmp_path / "mcp.json").write_bytes(content)
+    servers = load_mcp_servers(tmp_path / "mcp.json")
+    assert list(servers) == ["shop"]
+    assert seen_by(servers["shop"], "WORD") == ["café // not a comment,}"]
+
+
+def test_variables_are_filled_in_once(tmp_path, monkeypatch):
+    monkeypatch.setenv("SET", "${HOME}")
+    (tmp_path / ".vscode").mkdir()
+    (tmp_path / ".env").write_text("# keys\nexport F='a # b'\nG=c # d\nA=loses\n")
+    env = {"A": "${SET}", "B": "${env:SET}", "C": "${UNSET:-x}", "D": "${workspaceFolder}${/}a", "E": 8080, "H": "$SET"}
+    entry = {**ENTRY, "env": env, "envFile": "${workspaceFolder}/.env"}
+    (tmp_path / ".vscode/mcp.json").write_text(json.dumps({"servers": {"shop": entry}}))
+    server = load_mcp_servers(str(tmp_path / ".vscode/mcp.json"))["shop"]
+    expected = ["${HOME}", "${HOME}", "x", f"{tmp_path}{os.sep}a", "8080", "a # b", "c", "$SET"]
+    assert seen_by(server, *"ABCDEFGH") == expected
+
+
+def test_a_whole_command_line_is_split_and_cwd_is_relative_to_the_file(tmp_path):
+    entry = {"command": f"'{sys.executable}' -S fake_server.py", "cwd": os.path.relpath(HERE, tmp_path)}
+    (tmp_path / "mcp.json").write_text(json.dumps({"mcpServers": {"shop": entry}}))
+    assert "echo" in offered(load_mcp_servers(tmp_path / "mcp.json")["shop"])
+
+
+def test_an_entry_can_filter_and_prefix():
+    entry = {**ENTRY, "includeTools": ["pid", "echo"], "disabledTools": ["pid"], "prefix": "shop"}
+    assert list(offered(MCPServer.from_config("shop", entry))) == ["shop_echo"]
+
+
+def test_disabled_and_unwanted_servers_are_not_read():
+    needs_a_key = {"serverUrl": "http://127.0.0.1:1/mcp", "headers": {"Authorization": "Bearer ${UNSET}"}}
+    servers = {"a": ENTRY, "b": {**needs_a_key, "disabled": True}, "c": {**needs_a_key, "enabled": False}}
+    assert list(load_mcp_servers({"mcpServers": servers})) == ["a"]
+    assert list(load_mcp_servers({"mcpServers": {"a": ENTRY, "b": needs_a_key}}, only=["a"])) == ["a"]
+    with pytest.raises(ConfigError, match="'b' is disabled"):
+        load_mcp_servers(servers, only=["b"])
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("", "line 1, column 1 is not valid JSON"),
+        ('/* a\nb */ {"mcpServers": {"a" {}}}', "line 2, column 26 is not valid JSON"),
+        ("[]", "No MCP servers are listed"),
+        ('{"mcpServer": {"a": {"command": "x"}}}', "No MCP servers are listed"),
+        ('{"mcpServers": []}', "must map each server's name"),
+        ('{"mcpServers": {"a": "npx"}}', "'a': Its settings must be a mapping"),
+        ('{"mcpServers": {"a": {}}}', "'a': An MCP server takes either"),
+        ('{"mcpServers": {"a": {"command": "x"}, "a": {"command": "y"}}}', "'a' is given twice"),
+        ('{"mcpServers": {"a": {"command": "${UNSET}"}}}', "'a': The environment variable UNSET is not set"),
+        ('{"servers": {"a": {"command": "x", "env": {"K": "${input:key}"}}}}', "Only VS Code can prompt"),
+        ('{"mcpServers": {"a": {"command": "x", "require_approval": true}}}', "Did you mean 'requires_approval'"),
+        ('{"mcpServers": {"a": {"url": "ws://127.0.0.1", "type": "ws"}}}', "type must be"),
+    ],
+)
+def test_a_wrong_file_says_what_to_mend(tmp_path, text, words):
+    (tmp_path / "mcp.json").write_text(text)
+    with pytest.raises(ConfigError, match=words):
+        load_mcp_servers(tmp_path / "mcp.json")
+
+
+def test_a_missing_file_is_named(tmp_path):
+    with pytest.raises(ConfigError, match=r"Cannot read .*nothing\.json"):
+        load_mcp_servers(tmp_path / "nothing.json")
