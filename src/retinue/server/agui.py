@@ -1,0 +1,143 @@
+"""AG-UI 1.0. A thread is a session, and a pause is an interrupt that the client's next run answers."""
+
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+from typing import Any, Literal
+
+from fastapi import APIRouter
+from pydantic import BaseModel, ConfigDict, Field
+from pydantic.alias_generators import to_camel
+
+from retinue.core.events import Event, RunPausedEvent
+from retinue.core.files import File
+from retinue.core.messages import Message
+from retinue.core.pauses import Request
+from retinue.server.agui_events import Translator
+from retinue.server.conversation import file_at, inline_file, run_input
+from retinue.server.problems import invalid
+from retinue.server.schemas import NewId
+from retinue.server.service import Caller, CurrentCaller
+from retinue.server.sse import EventStream, frame
+
+router = APIRouter(tags=["AG-UI"])
+
+
+class _Wire(BaseModel):
+    model_config = ConfigDict(alias_generator=to_camel, extra="allow")
+
+
+class AgUiSource(_Wire):
+    type: str
+    value: str
+    mime_type: str | None = None
+
+
+class AgUiPart(_Wire):
+    type: str
+    text: str = ""
+    source: AgUiSource | None = None
+
+
+class AgUiMessage(_Wire):
+    id: str
+    role: str
+    content: str | list[AgUiPart] | dict[str, Any] | None = None
+    subagent_run_id: str | None = None
+
+
+class ResumeEntry(_Wire):
+    interrupt_id: str
+    status: Literal["resolved", "cancelled"]
+    payload: Any = None
+
+
+class RunAgentInput(_Wire):
+    """`tools`, `context`, `state` and `forwardedProps` are ignored: those come from the server."""
+
+    thread_id: NewId = Field(description="The session.")
+    run_id: NewId = Field(description="The id of a new run. Sending it again replays that run.")
+    messages: list[AgUiMessage] = Field(examples=[[{"id": "m1", "role": "user", "content": "Where is order 7?"}]])
+    resume: list[ResumeEntry] | None = Field(None, description="Answers to the interrupts of the thread's last run.")
+
+
+@router.post("/ag-ui", summary="Run over AG-UI", response_class=EventStream)
+async def run_ag_ui(caller: CurrentCaller, body: RunAgentInput) -> EventStream:
+    """Starts a run with the last user message, or resumes the thread's run, and streams AG-UI events."""
+    run_id, seen = await (_resume if body.resume else _start)(caller, body)
+    transcript = [message.model_dump(by_alias=True, exclude_unset=True) for message in body.messages]
+    translator = Translator(body.thread_id, body.run_id, transcript, seen)
+
+    async def frames() -> AsyncGenerator[bytes, None]:
+        yield frame(translator.start())
+        async with aclosing(caller.follow(run_id, seen[-1].seq if seen else 0)) as events:
+            async for event in events:
+                if translated := translator.translate(event):
+                    yield b"".join(map(frame, translated))
+        result = await caller.runner.get_async(run_id, user_id=caller.user_id)
+        yield b"".join(map(frame, translator.finish(result)))
+
+    return EventStream(frames(), caller.service, lambda error: frame({"type": "RUN_ERROR", **error}))
+
+
+async def _start(caller: Caller, body: RunAgentInput) -> tuple[str, list[Event]]:
+    """The run to follow, and those of its events that the client has had already."""
+    said = [m for m in body.messages if m.role in ("user", "assistant") and not m.subagent_run_id]
+    if not said or said[-1].role != "user":
+        raise invalid("messages: The last one must be the user's, unless `resume` answers an interrupt.")
+    input = await run_input(caller, list(map(_message, said)), body.thread_id)
+    session_id = await caller.session_id(body.thread_id)
+    paused = await caller.runner.runs_async(user_id=caller.user_id, session_id=session_id, status="paused", limit=1)
+    seen = await caller.runner.events_async(paused[0].run_id, user_id=caller.user_id) if paused else []
+    run = await caller.start(input, session_id=body.thread_id, run_id=body.run_id)
+    # A message that answers the thread's open question goes on with that run.
+    answered = paused and paused[0].run_id == run.run_id != await caller.run_id(body.run_id)
+    return run.run_id, seen if answered else []
+
+
+async def _resume(caller: Caller, body: RunAgentInput) -> tuple[str, list[Event]]:
+    entries = {entry.interrupt_id: entry for entry in body.resume or ()}
+    session_id = await caller.session_id(body.thread_id)
+    # Not only a paused run: the client may be sending its answers again, having lost the stream.
+    for run in await caller.runner.runs_async(user_id=caller.user_id, session_id=session_id, limit=5):
+        stored = await caller.runner.events_async(run.run_id, user_id=caller.user_id)
+        for position, event in reversed(list(enumerate(stored, 1))):
+            if not isinstance(event, RunPausedEvent) or event.parent_run_id:
+                continue
+            asked = {request.id: request for request in event.pending}
+            if entries.keys() <= asked.keys():
+                if any(entry.status == "cancelled" and asked[id].kind == "question" for id, entry in entries.items()):
+                    await caller.runner.cancel_async(run.run_id, user_id=caller.user_id)
+                elif run.status not in ("queued", "running"):
+                    await caller.resume(run, {id: _answer(asked[id], entry) for id, entry in entries.items()})
+                return run.run_id, stored[:position]
+    raise invalid(f"resume: This thread has no interrupts {', '.join(map(repr, entries))}.")
+
+
+def _answer(request: Request, entry: ResumeEntry) -> Any:
+    if entry.status == "cancelled":
+        return False
+    match request.kind, entry.payload:
+        case "question", reply:
+            return reply
+        case "approval", {"approved": False, "reason": str(reason)}:
+            return {"deny": reason}
+        case _, {"approved": bool(approved), **rest} if rest.keys() <= {"reason"}:
+            return approved
+        case (_, bool()) | ("in_doubt", {"outcome": _}):
+            return entry.payload
+    raise invalid(f'resume: The payload for {request.id!r} must be {{"approved": true or false, "reason": "..."}}.')
+
+
+def _message(message: AgUiMessage) -> Message:
+    role: Literal["assistant", "user"] = "assistant" if message.role == "assistant" else "user"
+    if not isinstance(message.content, list):
+        return Message(role, message.content if isinstance(message.content, str) else "")
+    text = "\n".join(part.text for part in message.content if part.text)
+    return Message(role, text, files=tuple(_file(part) for part in message.content if part.type != "text"))
+
+
+def _file(part: AgUiPart) -> File:
+    if part.type not in ("image", "document") or part.source is None or part.source.type not in ("data", "url"):
+        raise invalid("messages: A part must be text, or an image or a document given as data or a URL.")
+    media_type = part.source.mime_type or ("image/*" if part.type == "image" else "application/pdf")
+    return (inline_file if part.source.type == "data" else file_at)(part.source.value, media_type)

@@ -1,0 +1,105 @@
+"""Puts the routes and the gate together."""
+
+from collections.abc import AsyncIterator, Collection, Mapping
+from contextlib import asynccontextmanager
+from importlib.metadata import version
+from typing import Any
+
+from fastapi import FastAPI
+from starlette.middleware.cors import CORSMiddleware
+
+from retinue.core.errors import ConfigError
+from retinue.engine.runner import Runner
+from retinue.server import agui, chat, pages, runs, schemas
+from retinue.server.access import Access, Authenticate
+from retinue.server.gate import Gate
+from retinue.server.problems import handle_errors
+from retinue.server.service import Service
+
+_DEEPEST = 200  # deeper JSON would overflow the stack of the code that stores it
+
+
+def create_app(
+    runner: Runner[Any],
+    *,
+    tokens: Mapping[str, str] | None = None,
+    authenticate: Authenticate | None = None,
+    allowed_hosts: Collection[str] | None = None,
+    allowed_origins: Collection[str] = (),
+    max_body_bytes: int = 4 * 1024 * 1024,
+    max_json_depth: int = 64,
+    max_runs: int = 1000,
+    drain_seconds: float = 25,
+) -> FastAPI:
+    """The API and the inspector for `runner`, as an app to serve or to mount. The runner stays yours to close.
+
+    Args:
+        tokens: Maps each bearer token to a user id.
+        authenticate: Takes the Starlette request, and returns a user id or None. It may be async. With neither this
+            nor `tokens`, the app answers on loopback only, and every caller sees every run.
+        allowed_hosts: Names to accept in `Host`, besides loopback's. With authentication, the default is any.
+        allowed_origins: Other sites whose pages may call the API, such as "https://app.example.com".
+        max_body_bytes: A larger body gets 413.
+        max_json_depth: A deeper body gets 422.
+        max_runs: With this many runs in flight in this process, a new one gets 429.
+        drain_seconds: How long a shutdown waits for the runs in flight. The next server takes up the rest.
+    """
+    if not isinstance(runner, Runner):
+        raise ConfigError(f"create_app takes a Runner, not a {type(runner).__name__}. Write Runner(member, db=...).")
+    if min(max_body_bytes, max_json_depth, max_runs) < 1 or not drain_seconds >= 0 or max_json_depth > _DEEPEST:
+        raise ConfigError(f"A server's limits must be positive, and max_json_depth at most {_DEEPEST}.")
+    access = Access(tokens, authenticate, allowed_hosts, allowed_origins)
+    service = Service(runner, max_runs, drain_seconds)
+
+    @asynccontextmanager
+    async def lifespan(_: object) -> AsyncIterator[None]:
+        await service.open()
+        try:
+            yield
+        finally:
+            await service.drain()
+
+    app = FastAPI(
+        title="Retinue",
+        version=version("retinue"),
+        description="Start runs, follow them and answer their requests. If the server has tokens, send "
+        f"`Authorization: Bearer TOKEN`. A body may have {max_body_bytes:,} bytes (413 beyond that) and "
+        f"{max_json_depth} levels (422), and {max_runs:,} runs may be in flight (429).",
+        docs_url=None,  # FastAPI's pages load their scripts from a CDN
+        redoc_url=None,
+        redirect_slashes=False,
+        lifespan=lifespan,
+        responses={"4XX": {"model": schemas.Error, "description": "The request was refused"}},
+        generate_unique_id_function=lambda route: route.name,
+    )
+    app.state.service = service
+    for module in (runs, chat, agui, pages):
+        app.include_router(module.router)
+    handle_errors(app)
+    app.add_middleware(
+        Gate, service=service, access=access, max_body_bytes=max_body_bytes, max_json_depth=max_json_depth
+    )
+    if access.origins:
+        app.add_middleware(
+            CORSMiddleware,
+            allow_origins=access.origins,
+            allow_methods=["GET", "POST", "DELETE"],
+            allow_headers=["*"],
+            allow_credentials=True,
+            expose_headers=["Retry-After", chat.RUN_HEADER],
+        )
+    if tokens:
+        _declare_bearer(app)
+    return app
+
+
+def _declare_bearer(app: FastAPI) -> None:
+    """The gate checks tokens before FastAPI sees a request, so FastAPI cannot know to describe them."""
+    describe = app.openapi
+
+    def openapi() -> dict[str, Any]:
+        schema = describe()
+        schema["components"]["securitySchemes"] = {"bearer": {"type": "http", "scheme": "bearer"}}
+        return {**schema, "security": [{"bearer": []}]}
+
+    app.openapi = openapi  # type: ignore[method-assign]

@@ -1,0 +1,180 @@
+"""OpenAI's Chat Completions, with the member as the model. A reply's `content` is the output and nothing else."""
+
+import time
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+from typing import Annotated, Any, Literal
+from urllib.parse import quote
+
+from fastapi import APIRouter, Header, Response
+from pydantic import BaseModel, Field
+
+from retinue.core import events
+from retinue.core.jsonio import as_text
+from retinue.core.messages import Message
+from retinue.engine.member import Member
+from retinue.engine.result import RunResult
+from retinue.server.answer import Answer
+from retinue.server.conversation import file_at, run_input
+from retinue.server.problems import INTERRUPTED, Json, Problem, invalid
+from retinue.server.schemas import NewId
+from retinue.server.service import Caller, CurrentCaller
+from retinue.server.sse import EventStream, frame
+
+router = APIRouter(prefix="/v1", tags=["OpenAI"])
+
+RUN_HEADER = "X-Run-Id"
+
+
+class ImageUrl(BaseModel):
+    url: str
+
+
+class ChatFile(BaseModel):
+    file_data: str = Field(description="A `data:` URL.")
+    filename: str | None = None
+
+
+class ChatPart(BaseModel):
+    type: Literal["text", "image_url", "file", "refusal"]
+    text: str = ""
+    image_url: ImageUrl | None = None
+    file: ChatFile | None = None
+
+
+class ChatMessage(BaseModel):
+    role: Literal["system", "developer", "user", "assistant", "tool"]
+    content: str | list[ChatPart] | None = None
+
+
+class StreamOptions(BaseModel):
+    include_usage: bool | None = None
+
+
+class ChatRequest(BaseModel):
+    """Other fields, such as `temperature` and `tools`, are ignored: the member's definition decides those."""
+
+    model: str | None = Field(None, description="Any name. The server has one member.")
+    messages: list[ChatMessage] = Field(min_length=1, examples=[[{"role": "user", "content": "Where is order 7?"}]])
+    stream: bool | None = None
+    stream_options: StreamOptions | None = None
+    metadata: dict[str, Any] | None = None
+    n: Literal[1] | None = None
+
+
+def _message(message: ChatMessage) -> Message:
+    parts = [ChatPart(type="text", text=message.content)] if isinstance(message.content, str) else message.content or []
+    images = [file_at(part.image_url.url, "image/*") for part in parts if part.image_url]
+    documents = [file_at(part.file.file_data, "application/pdf", part.file.filename) for part in parts if part.file]
+    # Instructions come from the server, so a client's system message has no more standing than the user's.
+    role: Literal["assistant", "user"] = "assistant" if message.role == "assistant" else "user"
+    return Message(role, "\n".join(part.text for part in parts if part.text), files=(*images, *documents))
+
+
+def _model(member: Member[Any]) -> dict[str, Any]:
+    return {"id": member.name, "object": "model", "created": 0, "owned_by": "retinue"}
+
+
+@router.get("/models", summary="List models")
+async def list_models(caller: CurrentCaller) -> Json:
+    """The member, by its name."""
+    return Json({"object": "list", "data": [_model(caller.runner.member)] if caller.runner.member else []})
+
+
+@router.get("/models/{model:path}", summary="Read a model")
+async def get_model(caller: CurrentCaller, model: str) -> Json:
+    if caller.runner.member is None or model != caller.runner.member.name:
+        raise Problem(404, "not_found", f"There is no model {model!r}. See /v1/models.")
+    return Json(_model(caller.runner.member))
+
+
+@router.post("/chat/completions", summary="Complete a chat", responses={200: {"content": {"text/event-stream": {}}}})
+async def complete_chat(
+    caller: CurrentCaller,
+    body: ChatRequest,
+    x_session_id: Annotated[NewId | None, Header(description="Keep the history on the server.")] = None,
+    idempotency_key: Annotated[NewId | None, Header(description="The run's id. It makes a retry safe.")] = None,
+) -> Response:
+    """Runs the member. A lone question comes back as the reply; another pause is a 409, and a failure a 424."""
+    if body.messages[-1].role != "user":
+        raise invalid("messages: The last one must be the user's.")
+    messages = [_message(message) for message in body.messages if message.role != "tool"]
+    input = await run_input(caller, messages, x_session_id)
+    run = await caller.start(input, session_id=x_session_id, run_id=idempotency_key, metadata=body.metadata)
+    id = caller.public(run)["run_id"]
+    head = {"id": f"chatcmpl-{id}", "created": int(time.time()), "model": run.member}
+    # OpenAI's clients retry a 409 or a 5xx unless told not to, and that would start the work again.
+    headers = {RUN_HEADER: quote(id), "X-Should-Retry": "false"}
+    if body.stream:
+        with_usage = bool(body.stream_options and body.stream_options.include_usage)
+        chunks = _chunks(caller, run.run_id, head, with_usage)
+        return EventStream(chunks, caller.service, lambda error: frame({"error": error}), headers=headers)
+    result = await caller.wait(run.run_id)
+    message = {"role": "assistant", "content": _reply(caller, result, headers), "refusal": None}
+    choice = {"index": 0, "message": message, "finish_reason": "stop", "logprobs": None}
+    completion = {**head, "object": "chat.completion", "choices": [choice], "usage": _usage(result)}
+    return Json({**completion, "retinue": _summary(caller, result)}, headers=headers)
+
+
+def _summary(caller: Caller, result: RunResult[Any]) -> dict[str, Any]:
+    run = caller.public(result)
+    return {name: run[name] for name in ("run_id", "status", "pending")}
+
+
+def _reply(caller: Caller, result: RunResult[Any], headers: dict[str, str] | None = None) -> str:
+    if result.status == "completed":
+        return as_text(result.to_dict()["output"])
+    if [request.kind for request in result.pending] == ["question"]:
+        return result.pending[0].question or ""
+    summary = _summary(caller, result)
+    id, pending = summary["run_id"], summary["pending"]
+    if result.status == "paused":
+        waits = ", ".join(f"{request.kind} ({request.tool or request.question})" for request in result.pending)
+        message = f"The run is waiting for a person: {waits}. Answer in the inspector, or POST /v1/runs/{id}/resume."
+        raise Problem(409, "run_paused", message, headers=headers, run_id=id, pending=pending)
+    if result.status not in ("failed", "cancelled"):
+        raise Problem(503, "run_interrupted", INTERRUPTED, headers=headers, run_id=id)
+    message = str(result.error or "The run was cancelled.")
+    raise Problem(424, f"run_{result.status}", message, headers=headers, run_id=id)
+
+
+def _usage(result: RunResult[Any]) -> dict[str, Any]:
+    usage = result.usage
+    return {
+        "prompt_tokens": usage.input_tokens,
+        "completion_tokens": usage.output_tokens,
+        "total_tokens": usage.total_tokens,
+        "prompt_tokens_details": {"cached_tokens": usage.cached_tokens},
+        "completion_tokens_details": {"reasoning_tokens": usage.reasoning_tokens},
+    }
+
+
+async def _chunks(caller: Caller, run_id: str, head: dict[str, Any], with_usage: bool) -> AsyncGenerator[bytes, None]:
+    head = {**head, "object": "chat.completion.chunk"}
+
+    def chunk(delta: dict[str, str], finish: str | None = None, **more: Any) -> bytes:
+        return frame({**head, "choices": [{"index": 0, "delta": delta, "finish_reason": finish}], **more})
+
+    yield chunk({"role": "assistant", "content": ""})
+    answer = Answer(caller.service.member, caller.runner._host.settings.hooks.all)
+    async with aclosing(caller.follow(run_id)) as followed:
+        async for event in followed:
+            if text := answer.live(event):
+                yield chunk({"content": text})
+            elif line := _progress(event):
+                yield chunk({"reasoning_content": f"{line}\n"})
+    result = await caller.runner.get_async(run_id, user_id=caller.user_id)
+    for text in answer.rest(_reply(caller, result)):
+        yield chunk({"content": text})
+    yield chunk({}, "stop", retinue=_summary(caller, result))
+    if with_usage:
+        yield frame({**head, "choices": [], "usage": _usage(result)})
+    yield b"data: [DONE]\n\n"
+
+
+def _progress(event: events.Event) -> str | None:
+    if isinstance(event, events.RunStartedEvent) and event.parent_run_id:
+        return " > ".join(event.path)
+    if isinstance(event, events.ToolCallStartedEvent) and not event.tool.startswith("ask_"):
+        return f"{' > '.join(event.path)}: {event.tool}"
+    return None

@@ -1,0 +1,87 @@
+"""Runs the app as a process: binds its socket, and drains on SIGTERM."""
+
+import asyncio
+import contextlib
+import socket
+from collections.abc import Callable
+from types import FrameType
+
+import uvicorn
+from fastapi import FastAPI
+
+from retinue.core.errors import ConfigError
+from retinue.server.service import Service
+
+_LINGER_SECONDS = 2  # for clients to read the last events, once the runs have drained
+_BACKLOG = 2048
+
+
+def bind(host: str, port: int) -> socket.socket:
+    try:
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        listener = socket.create_server((host, port), family=family, backlog=_BACKLOG)
+    except (OSError, TypeError) as error:
+        reason = getattr(error, "strerror", None) or str(error)
+        cause = reason.partition(" (while")[0]
+        raise ConfigError(f"Cannot listen on {host}:{port}: {cause}. Choose another --host or --port.") from None
+    # Accepted sockets inherit this. Without it, each small event would wait for the last one's acknowledgement.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
+
+
+def allow_many_connections() -> None:
+    """The usual soft limit of 1,024 open files is too few for 1,000 streams and their model calls."""
+    with contextlib.suppress(ImportError, ValueError, OSError):
+        import resource
+
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        wanted = 65536 if hard == resource.RLIM_INFINITY else min(hard, 65536)
+        if 0 <= soft < wanted:
+            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
+
+
+class _Server(uvicorn.Server):
+    """uvicorn waits for connections before it tells the app to stop, but a stream ends only when its run does."""
+
+    def __init__(self, app: FastAPI, say: Callable[[str], None]) -> None:
+        super().__init__(uvicorn.Config(app, lifespan="off", ws="none", log_level="warning", backlog=_BACKLOG))
+        self._service: Service = app.state.service
+        self._say = say
+        self._hurried = False
+
+    def handle_exit(self, sig: int, frame: FrameType | None) -> None:
+        self._hurried = self.should_exit
+        self.should_exit = True
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        host = self._service.runner._host
+        closing = asyncio.create_task(super().shutdown(sockets))
+        draining = self._service.drain()
+        if host.in_flight:
+            self._say(f"Waiting for the runs in flight ({host.in_flight}). Interrupt again to leave them for later.")
+        while not (draining.done() or self._hurried):
+            await asyncio.wait([draining], timeout=0.1)
+        if not draining.done():
+            await host.drain(0)
+        await draining
+        await asyncio.wait([closing], timeout=_LINGER_SECONDS)
+        for connection in list(self.server_state.connections):
+            connection.transport.abort()
+        await asyncio.wait([closing], timeout=_LINGER_SECONDS)
+
+
+def listen(app: FastAPI, listener: socket.socket, greeting: str, say: Callable[[str], None]) -> None:
+    """Serve until SIGTERM or SIGINT, then drain and close the runner."""
+    service: Service = app.state.service
+    server = _Server(app, say)
+
+    async def serve() -> None:
+        async with service.runner:
+            await service.runner.runs_async(limit=1)  # a database that cannot be opened is an error now, not later
+            with server.capture_signals():
+                await service.open()
+                say(greeting)
+                await server.serve([listener])
+
+    allow_many_connections()
+    asyncio.run(serve())

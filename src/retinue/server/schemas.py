@@ -1,0 +1,113 @@
+"""The bodies of the run API. Requests are checked against these; replies are only described by them."""
+
+import re
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field
+
+Status = Literal["queued", "running", "interrupted", "paused", "completed", "failed", "cancelled"]
+
+
+def _usable_id(text: str) -> str:
+    if text.startswith("~") or re.search(r"[\x00-\x1f\x7f/\ud800-\udfff]", text) or text in (".", ".."):
+        raise ValueError("An id is part of a URL: it has no / or control character, and is not ., .. or ~anything")
+    return text
+
+
+NewId = Annotated[str, Field(min_length=1, max_length=200), AfterValidator(_usable_id)]
+
+
+class _Closed(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+
+class NewRun(_Closed):
+    input: Any = Field(description="Text, or JSON for a member with an `input_type`.", examples=["Where is order 7?"])
+    session_id: NewId | None = Field(None, description="The conversation to begin or continue.")
+    metadata: dict[str, Any] | None = Field(None, description="Labels, to filter by. No model sees them.")
+    run_id: NewId | None = Field(None, description="Makes a retry safe: the same id gives the same run.")
+    supersede: bool = Field(False, strict=True, description="Close the session's paused run, if there is one.")
+
+
+class Answers(_Closed):
+    answers: dict[str, Any] = Field(
+        default_factory=dict,
+        description='By request id. An approval takes `true`, `false` or `{"deny": "why"}`. A question takes the '
+        'reply. A call in doubt takes `true` (run it again), `false` (leave it unknown) or `{"outcome": result}`.',
+    )
+
+
+class NewMessage(_Closed):
+    text: str = Field(min_length=1, description="It joins the conversation before the next model call.")
+
+
+class Usage(BaseModel):
+    model_calls: int
+    tool_calls: int
+    input_tokens: int
+    output_tokens: int
+    total_tokens: int
+    cost: float | None = Field(description="US dollars, or null if a model has no known price.")
+
+
+class PendingRequest(BaseModel):
+    id: str
+    kind: Literal["approval", "question", "in_doubt"]
+    path: list[str] = Field(description="Member names, from the root to the one that asks.")
+    tool: str | None
+    arguments: dict[str, Any] | None
+    question: str | None
+
+
+class Failure(BaseModel):
+    path: list[str] = Field(description="Member names, from the root to the one that failed.")
+    message: str
+    type: str = Field(description="The class of the exception.")
+
+
+class Run(BaseModel):
+    run_id: str
+    status: Status
+    member: str
+    input: Any
+    output: Any = Field(description="Null until the run has completed.")
+    usage: Usage
+    pending: list[PendingRequest] = Field(description="What a paused run is waiting for.")
+    error: Failure | None
+    errors: list[Failure] = Field(description="Failures that were contained.")
+    session_id: str | None
+    user_id: str | None
+    metadata: dict[str, Any] | None
+    created: float = Field(description="Seconds since the epoch.")
+    updated: float
+
+
+class RunPage(BaseModel):
+    runs: list[Run]
+    next: str | None = Field(description="Pass it as `before` for the next page. Null on the last.")
+
+
+class Message(BaseModel):
+    role: Literal["user", "assistant", "tool"]
+    text: str
+    author: str | None = Field(description="The member that said it.")
+    tool_calls: list[dict[str, Any]]
+    call_id: str = Field(description="The call that a tool message answers.")
+
+
+class History(BaseModel):
+    messages: list[Message]
+
+
+class ModelRequest(BaseModel):
+    instructions: str
+    messages: list[Message]
+
+
+class ErrorDetail(BaseModel):
+    code: str = Field(description="A fixed word, such as `not_found`, `busy` or `too_many_runs`.")
+    message: str = Field(description="The cause, for a person.")
+
+
+class Error(BaseModel):
+    error: ErrorDetail

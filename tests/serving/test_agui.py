@@ -1,0 +1,136 @@
+import json
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+from programs import TOOLS, missing, need
+from serving.desk import desk, refund
+from serving.hosting import TOKENS, frames, refusal, served
+from serving.paced import RESET, PacedModel
+
+from retinue import Agent, ErrorPolicy, ModelError, ModelResponse, Parallel, ToolCall, workflow
+from retinue.core.messages import Reasoning
+from retinue.testing import ScriptedModel
+
+MODULES = TOOLS / "node" / "node_modules"
+
+
+def play(member, *turns):
+    """What the real client, which checks every event against the protocol, saw in each turn."""
+    if not (MODULES / "@ag-ui" / "client").exists():
+        missing("@ag-ui/client is not installed; see scripts/install-tools")
+    with served(member, tokens=TOKENS) as api:
+        command = [need("node"), Path(__file__).parent / "agui_client.cjs", f"{api.url}/ag-ui", json.dumps(turns)]
+        done = subprocess.run(command, env={**os.environ, "NODE_PATH": str(MODULES)}, capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (0, "")
+    return json.loads(done.stdout)
+
+
+def of_type(turn, type):
+    return [event for event in turn["events"] if event["type"] == type]
+
+
+def said(turn):
+    return [(m["name"], m["content"]) for m in turn["messages"] if m["role"] == "assistant" and m.get("content")]
+
+
+def test_the_real_client_completes_a_nested_run_with_an_approval():
+    approve = {"status": "resolved", "payload": {"approved": True}}
+    paused, resumed, again = play(desk, {"say": "refund"}, approve, {"say": "thanks"})
+
+    billing, clerk = of_type(paused, "SUBAGENT_STARTED")
+    delegation, _, gated = of_type(paused, "TOOL_CALL_START")
+    assert (billing["name"], billing["parentToolCallId"]) == ("billing", delegation["toolCallId"])
+    assert (clerk["name"], clerk["parentSubagentRunId"]) == ("clerk", billing["subagentRunId"])
+    (interrupt,) = paused["events"][-1]["outcome"]["interrupts"]
+    assert (interrupt["subagentRunId"], interrupt["toolCallId"]) == (clerk["subagentRunId"], gated["toolCallId"])
+    assert [event["outcome"]["interruptIds"] for event in of_type(paused, "SUBAGENT_FINISHED")] == [
+        [interrupt["id"]],
+        [],
+    ]
+
+    assert of_type(resumed, "SUBAGENT_STARTED")[1]["subagentRunId"] == clerk["subagentRunId"]
+    assert of_type(resumed, "TOOL_CALL_START") == []
+    assert of_type(resumed, "TOOL_CALL_RESULT")[0]["toolCallId"] == gated["toolCallId"]
+    assert resumed["result"] == "Desk: Billing: Clerk: refunded 12.5 on A-7 for ada"
+    assert [name for name, _ in said(resumed)] == ["clerk", "billing", "desk"]
+    assert said(again)[-1] == ("desk", "Desk: Billing: Clerk: thanks")
+
+
+def test_the_real_client_can_deny_answer_abandon_and_see_a_failure():
+    turns = play(
+        desk,
+        *({"say": "refund"}, {"status": "resolved", "payload": {"approved": False, "reason": "too much"}}),
+        *({"say": "question"}, {"status": "resolved", "payload": "A-9"}),
+        *({"say": "question"}, {"status": "cancelled"}),
+        {"say": "fail"},
+    )
+    assert "too much" in turns[1]["result"]
+    assert turns[2]["events"][-1]["outcome"]["interrupts"][0]["message"] == "Which order?"
+    assert turns[3]["result"].endswith("A-9")
+    assert turns[5]["events"][-1]["outcome"] == {"type": "cancelled"}
+    assert [event["type"] for event in turns[6]["events"][-3:]] == ["SUBAGENT_ERROR", "SUBAGENT_ERROR", "RUN_ERROR"]
+    assert "desk > billing > clerk" in turns[6]["events"][-1]["message"]
+
+
+def test_the_real_client_is_left_with_the_truth_after_resets_and_retries():
+    thought = ModelResponse(text="Second try.", reasoning=[Reasoning("Hmm.")])
+    flaky = Agent(name="flaky", model=ScriptedModel(ModelError("down"), thought))
+    wavering = Agent(name="wavering", model=PacedModel("Wrong ", "start", RESET, "Right."))
+    both = Parallel(name="both", members=[flaky, wavering], on_error=ErrorPolicy("raise", retries=1))
+
+    @workflow
+    async def flow(ctx, input):
+        ctx.state["stage"] = "done"
+        ctx.emit("progress", None)
+        return " ".join((await ctx.call(both, input)).values())
+
+    (turn,) = play(flow, {"say": "go"})
+    assert sorted(said(turn)) == [("flaky", "Second try."), ("flow", "Second try. Right."), ("wavering", "Right.")]
+    assert [message["content"] for message in turn["messages"] if message["role"] == "reasoning"] == ["Hmm."]
+    assert (turn["state"], of_type(turn, "CUSTOM")[0]["name"]) == ({"stage": "done"}, "progress")
+
+
+def post(api, run_id, text="refund", **fields):
+    messages = [{"id": "m", "role": "user", "content": text}]
+    return api.post("/ag-ui", json={"threadId": "t", "runId": run_id, "messages": messages, **fields})
+
+
+def sent(response):
+    return [frame["data"] for frame in frames(response.raise_for_status())]
+
+
+def test_each_interrupt_names_its_own_call():
+    calls = [ToolCall("refund", {"order": order, "amount": 1}) for order in "AB"]
+    with served(Agent(name="a", model=ScriptedModel(ModelResponse(tool_calls=calls)), tools=[refund])) as api:
+        events = sent(post(api, "r"))
+    orders = {e["toolCallId"]: json.loads(e["delta"])["order"] for e in events if e["type"] == "TOOL_CALL_ARGS"}
+    interrupts = events[-1]["outcome"]["interrupts"]
+    assert sorted((orders[i["toolCallId"]], i["metadata"]["arguments"]["order"]) for i in interrupts) == [
+        ("A", "A"),
+        ("B", "B"),
+    ]
+
+
+@pytest.mark.parametrize("payload", [None, "yes", {}, {"approved": "true"}, {"approved": True, "editedArgs": {}}])
+def test_an_unclear_payload_approves_nothing(api, payload):
+    (interrupt,) = sent(post(api, "r1"))[-1]["outcome"]["interrupts"]
+    resume = [{"interruptId": interrupt["id"], "status": "resolved", "payload": payload}]
+    assert refusal(post(api, "r2", resume=resume)) == (422, "invalid_request")
+    assert api.settled("r1")["status"] == "paused"
+
+
+def test_a_request_sent_again_replays_and_runs_nothing_twice(api):
+    ending = sent(post(api, "r1"))[-1]
+    assert sent(post(api, "r1"))[-1] == ending
+    resume = [{"interruptId": ending["outcome"]["interrupts"][0]["id"], "status": "resolved", "payload": True}]
+    assert sent(post(api, "r2", resume=resume))[-1] == sent(post(api, "r2", resume=resume))[-1]
+    assert (api.ids(), api.settled("r1")["usage"]["model_calls"]) == (["r1"], 6)
+
+
+def test_a_plain_message_answers_the_threads_question(api):
+    post(api, "r1", "question")
+    events = sent(post(api, "r2", "A-9"))
+    assert events[-1]["result"] == "Desk: Billing: Clerk: A-9"
+    assert "TOOL_CALL_START" not in [event["type"] for event in events]
