@@ -47,7 +47,8 @@ else:
         globals(),
         {
             "retinue.core.context": "Context",
-            "retinue.core.errors": "BusyError ConfigError LimitError ModelError NotFoundError PausedError ReplayError RetinueError RunError StoreError StuckError ToolError",
+            "retinue.core.errors": "BusyError ConfigError LimitError ModelError NotFoundError PausedError "
+            "ReplayError RetinueError RunError StoreError StuckError ToolError",
             "retinue.core.files": "File",
             "retinue.core.hooks": "Hooks",
             "retinue.core.limits": "ErrorPolicy Limits",

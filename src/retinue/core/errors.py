@@ -62,7 +62,7 @@ class ToolError(RetinueError):
 
 
 class OutcomeUnknownError(RetinueError):
-    """A call failed in a way that leaves it unknown whether it took effect, so it is in doubt and is not just retried."""
+    """A call failed and may still have taken effect, so it is in doubt and is not simply retried."""
 
 
 class BusyError(RetinueError):

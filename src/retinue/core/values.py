@@ -104,7 +104,8 @@ def _dump(value: Any) -> Any:
     try:
         if isinstance(value, msgspec.Struct):
             return msgspec.to_builtins(value)
-        return adapter(type(value)).dump_python(value, mode="json", by_alias=True, round_trip=True, warnings=False)
+        kind: Any = type(value)
+        return adapter(kind).dump_python(value, mode="json", by_alias=True, round_trip=True, warnings=False)
     except Exception as error:  # pydantic's errors have no common base
         raise Unstorable(f"a {type(value).__name__} has no JSON form ({str(error).splitlines()[0]})") from error
 

@@ -20,7 +20,7 @@ from retinue.engine.records import Decoder, Record, RunRequest
 from retinue.engine.result import RunResult
 from retinue.engine.scope import Scope
 from retinue.engine.sessions import RECEIVED, SessionView, unread
-from retinue.engine.tasks import call_from_thread, wait_out
+from retinue.engine.tasks import call_from_thread, wait_out, wake_after
 from retinue.engine.tree import Reader, Stop, Tree, log
 from retinue.stores.base import LOST, Lease, Status
 
@@ -98,10 +98,8 @@ class Attempt:
     async def wait(self) -> RunResult[Any]:
         """Cancelling the caller cancels a foreground run, and waits until that is recorded."""
         task = self.begin()
-        ended = task.get_loop().create_future()
-        task.add_done_callback(lambda _: ended.done() or ended.set_result(None))
         try:
-            await ended
+            await wake_after(task)
         except asyncio.CancelledError:
             if not self.background:
                 self.cancel()

@@ -76,5 +76,5 @@ class Budget:
 
 
 def tree_bounds(root: Bounds, asked: Bounds) -> Bounds:
-    """The defaults give way to the run's and the runner's limits, and to the root member's, which has its own budget."""
+    """The defaults give way to the run's and the runner's limits, and to those that the root member sets itself."""
     return {**{name: bound for name, bound in DEFAULT_LIMITS.items() if name not in root}, **asked}

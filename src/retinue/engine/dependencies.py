@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 
 def _arity(value: object) -> int | None:
-    """0 or 1 for a plain function that takes nothing or only `ctx`. None for anything else, which is passed as it is."""
+    """0 or 1 for a plain function that takes nothing or only `ctx`. None for anything else."""
     if not isinstance(value, types.FunctionType):
         return None
     return {(): 0, ("ctx",): 1}.get(tuple(inspect.signature(value).parameters))

@@ -71,8 +71,14 @@ async def restored(activity: Activity, data: Any, shape: Any, annotation: Any = 
         await activity.tree.halt(ReplayError(message))
 
 
-async def call_function(activity: Activity, function: Callable[..., Any], args: Any, timeout: float | None) -> Any:
+async def call_function(
+    activity: Activity, function: Callable[..., Any], args: Any, timeout: float | None = None, *, is_effect: bool = True
+) -> Any:
     """Call a tool's or a step's function: a coroutine function here, and any other in a thread."""
+    if is_effect and (intercept := activity.tree.settings.intercept):
+        return await intercept(
+            activity, functools.partial(call_function, activity, function, args, timeout, is_effect=False)
+        )
     if timeout is None:
         return await _call(activity, function, args, None)
     deadline = asyncio.timeout(timeout)
@@ -148,7 +154,7 @@ async def run_step(parent: Step, segment: str, function: Callable[..., Any], arg
             step.write(Record(step.event(StepStartedEvent, step.key, name=name)))
             # Durable before it runs: after a crash, a start with no result is how we know to ask.
             await step.tree.commit()
-            result = await call_function(step, function, args, None)
+            result = await call_function(step, function, args)
             await step.wrap_up()
         elif answer.approved is None:
             result = answer.value

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from retinue.core.errors import RetinueError
 from retinue.engine.past import Index
 from retinue.engine.records import Record, encode
+from retinue.engine.tasks import wake_after
 from retinue.stores.base import Entry, Lease
 
 # After a crash, seq jumps by this much: a reader may have seen events that never reached the store.
@@ -61,9 +62,7 @@ class Journal:
         self.push()
         if (last := self._last) is not None:
             if not last.done():
-                woken = last.get_loop().create_future()  # so that a cancel here does not reach the store's future
-                last.add_done_callback(lambda _: woken.done() or woken.set_result(None))
-                await woken
+                await wake_after(last)
             self._written(last)
 
     def close(self) -> None:

@@ -106,7 +106,7 @@ class Member(Generic[Output]):
         from retinue.engine.runner import one_off
 
         runner, rest = one_off(self, options)
-        return runner.run(input, stream=stream, **rest)
+        return runner.run(input, stream=True, **rest) if stream else runner.run(input, **rest)
 
     @overload
     def run_async(
@@ -121,7 +121,7 @@ class Member(Generic[Output]):
         from retinue.engine.runner import one_off
 
         runner, rest = one_off(self, options)
-        return runner.run_async(input, stream=stream, **rest)
+        return runner.run_async(input, stream=True, **rest) if stream else runner.run_async(input, **rest)
 
 
 def as_model(model: object, owner: str) -> Model | str | None:

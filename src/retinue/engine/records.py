@@ -24,6 +24,9 @@ from retinue.stores.base import Entry, RunRow
 
 T = TypeVar("T")
 
+# The first fields of an event, which say what run it belongs to.
+Place = tuple[str, str | None, str, tuple[str, ...], str | None, str | None, dict[str, Any] | None]
+
 AnyEvent: Any = reduce(operator.or_, (c for c in Event.__subclasses__() if c.__module__ == events.__name__))
 
 
@@ -41,7 +44,7 @@ class Record(Struct, omit_defaults=True):
     sent: list[tuple[int, int] | Message] | None = None
     # False on a failure that leaves the call's effect unknown, and on the output of an agent that handed off.
     final: bool = True
-    # On a text delta, for a follower that has missed some: which try this is, where it starts, and at times the text before it.
+    # On a text delta, for a follower that missed some: which try it is, where it starts, and at times the text so far.
     place: tuple[int, int, str | None] | None = None
 
 
@@ -151,6 +154,13 @@ def decode(row: RunRow, entries: Iterable[Entry]) -> list[Record]:
     return list(map(Decoder(row), entries))
 
 
-def place_of(event: Event) -> list[Any]:
-    """The fields that say which run an event belongs to."""
-    return [getattr(event, name) for name in Event.__struct_fields__[:7]]
+def place_of(event: Event) -> Place:
+    return (
+        event.run_id,
+        event.parent_run_id,
+        event.root_run_id,
+        event.path,
+        event.session_id,
+        event.user_id,
+        event.metadata,
+    )

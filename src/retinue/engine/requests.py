@@ -49,7 +49,7 @@ async def ask_person(parent: Activity, segment: str, kind: RequestKind, **about:
 
 def answer_records(journal: Journal, answers: Mapping[str, Any]) -> list[Record]:
     """The records for the answers that are new. Raises ConfigError, before anything is written, if one is wrong."""
-    requests, records = journal.index().requests, []
+    requests, records = journal.index().requests, list[Record]()
     for request_id, answer in answers.items():
         past = requests.get(request_id)
         if past is None or past.first is None:

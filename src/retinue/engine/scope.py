@@ -26,7 +26,7 @@ from retinue.engine.effects import decide, frozen, restore, restored
 from retinue.engine.inputs import freeze_input, read_input
 from retinue.engine.member import Member
 from retinue.engine.past import Past
-from retinue.engine.records import Record
+from retinue.engine.records import Place, Record
 from retinue.engine.tree import Tree
 from retinue.models.base import Model
 
@@ -55,7 +55,7 @@ class Contained:
 
 
 class Scope(Step):
-    stamp: tuple[str, str | None, str, tuple[str, ...], str | None, str | None, dict[str, Any] | None]
+    stamp: Place
     earlier: Conversation | None = None
     said: Message  # the input, as the message that opens a conversation
     passed_on = False  # it handed the conversation on, so its output is no answer
@@ -184,8 +184,8 @@ class Scope(Step):
         else:
             if self.above:
                 self._name(f"{tree.row.run_id}:{tree.journal.seq + 1}")
-            event = self.event(e.RunStartedEvent, self.called_as, kind=member.kind, input=data)
-            self.write(Record(event, shape=shape if self.above else None, joins=self.seat and self.seat.joins))
+            start = self.event(e.RunStartedEvent, self.called_as, kind=member.kind, input=data)
+            self.write(Record(start, shape=shape if self.above else None, joins=self.seat.joins if self.seat else None))
         self.started = True
         if not self.above:
             tree.on_root(False)

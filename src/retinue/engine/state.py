@@ -97,7 +97,7 @@ class State:
 
     def _become(self, parent: dict[Any, Any], key: Any, value: Any) -> None:
         """Change a value in place where possible, as a workflow may be holding a reference to it."""
-        old = dict.get(parent, key)
+        old: Any = _peek(parent, key)
         if value is _MISSING:
             dict.pop(parent, key, None)
         elif isinstance(old, dict) and isinstance(value, dict):

@@ -22,6 +22,13 @@ async def wait_out(futures: Collection[asyncio.Future[Any]], seconds: float | No
     return cancelled
 
 
+def wake_after(future: asyncio.Future[Any]) -> asyncio.Future[None]:
+    """A future that ends when another does. Cancelling it does not cancel the other."""
+    woken: asyncio.Future[None] = future.get_loop().create_future()
+    future.add_done_callback(lambda _: None if woken.done() else woken.set_result(None))
+    return woken
+
+
 def call_from_thread(loop: asyncio.AbstractEventLoop, function: Callable[..., object], *args: object) -> None:
     with contextlib.suppress(RuntimeError):  # the loop has closed, so nobody is waiting
         loop.call_soon_threadsafe(function, *args)

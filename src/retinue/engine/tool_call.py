@@ -27,7 +27,7 @@ _APPROVAL = "~approval"
 async def call_tool(
     scope: Scope, segment: str, call: ToolCall, tool: Tool | None, unknown: Callable[[str], str]
 ) -> Record:
-    """The record of the call's ToolCallCompletedEvent. `unknown` words the correction for a tool that is not offered."""
+    """The record of the call's ToolCallCompletedEvent. `unknown` words the reply if there is no such tool."""
     body = partial(_ToolStep.run, call=call, tool=tool, unknown=unknown)
     try:
         return await perform(
@@ -54,10 +54,10 @@ def _is_repeatable(tool: Tool) -> bool:
 
 
 class _ToolStep(Step):
-    _call: ToolCall
+    _asked: ToolCall
 
     async def run(self, call: ToolCall, tool: Tool | None, unknown: Callable[[str], str]) -> Record:
-        self._call, self.tool_name, past = call, call.name, self.past
+        self._asked, self.tool_name, past = call, call.name, self.past
         self.label = f"the tool {call.name!r} failed with "
         if past and past.draft:
             self.tree.state.replay(past.writes())
@@ -99,13 +99,13 @@ class _ToolStep(Step):
 
             if not await decide(self, "~rule", "requires_approval", apply_rule):
                 return None
-        answer = await ask_person(self, _APPROVAL, "approval", tool=self._call.name, arguments=self._call.arguments)
+        answer = await ask_person(self, _APPROVAL, "approval", tool=self._asked.name, arguments=self._asked.arguments)
         if answer.approved:
             return None
         return "This call was denied, and was not run." + (f" Reason: {answer.value}" if answer.value else "")
 
     async def _invoke(self, tool: Tool, arguments: dict[str, Any]) -> Any:
-        scope, call, resumed = self.scope, self._call, bool(self.past and self.past.starts)
+        scope, call, resumed = self.scope, self._asked, bool(self.past and self.past.starts)
         if not resumed:
             scope.reserve("tool_calls")
         result = None
@@ -127,27 +127,29 @@ class _ToolStep(Step):
         if not tool.delegates:
             # Durable before the tool runs: after a crash, a start with no result is how we know to ask.
             await self.tree.commit()
-        result = await call_function(self, tool.invoke, (self, arguments), tool.timeout)
+        result = await call_function(self, tool.invoke, (self, arguments), tool.timeout, is_effect=not tool.delegates)
         self.free_slots()
         self.effect_unknown = not tool.delegates  # it has run, so a failure from here on must not simply run it again
         await self.wrap_up()
         return result
 
     def _shown(self) -> ToolCall:
-        return replace(self._call, arguments=read_only(self._call.arguments, "arguments"))
+        return replace(self._asked, arguments=read_only(self._asked.arguments, "arguments"))
 
     async def _done(self, result: Any) -> Record:
         if not self.scope.hooks.after_tool:
             return self._result(result, "ok")
         data, shape = frozen(result, "Its result")
-        event = self.event(e.ToolCallCompletedEvent, self.key, call_id=self._call.id, tool=self._call.name, result=data)
+        event = self.event(
+            e.ToolCallCompletedEvent, self.key, call_id=self._asked.id, tool=self._asked.name, result=data
+        )
         self.finish(Record(event, "draft", shape))
         self.effect_unknown = False
         self.check()
         return await self._after(await restored(self, data, shape))
 
     async def _after(self, result: Any) -> Record:
-        self.label = f"a hook after the tool {self._call.name!r} raised "
+        self.label = f"a hook after the tool {self._asked.name!r} raised "
         for hook in self.scope.hooks.after_tool:
             if (replacement := await invoke(hook, self, self._shown(), result)) is not None:
                 result = replacement
@@ -163,7 +165,7 @@ class _ToolStep(Step):
                 rest = [part for part in parts if not isinstance(part, File)]
                 result = "\n".join(rest) if all(isinstance(part, str) for part in rest) else rest
             result, shape = frozen(result, "Its result")
-        call = self._call
+        call = self._asked
         event = self.event(
             e.ToolCallCompletedEvent,
             self.key,

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 from collections import deque
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal, NoReturn, Protocol
 
@@ -55,6 +55,8 @@ class Settings:
     policy: ErrorPolicy | None
     in_doubt: str
     toolsets: Sequence[Toolset]
+    # For the testing kit: stands between a step and the function of a tool or of `ctx.step`.
+    intercept: Callable[[Any, Callable[[], Awaitable[Any]]], Awaitable[Any]] | None = None
 
 
 class Tree:
@@ -162,8 +164,8 @@ class Tree:
 
     def mismatch(self, past: Past) -> ReplayError:
         return ReplayError(
-            f"The run {self.row.run_id!r} cannot go on: its journal has {past.describe()}{_place(past)}, which the code "
-            "no longer makes. Restore the code, give the call a key= if its input varies, or fork from before it."
+            f"The run {self.row.run_id!r} cannot go on: its journal has {past.describe()}{_place(past)}, which the "
+            "code no longer makes. Restore the code, give the call a key= if its input varies, or fork from before it."
         )
 
     def watch(self) -> None:

@@ -27,8 +27,8 @@ class ScriptedModel(Model):
     """Gives its replies in order, and fails on a call too many. Or it has `respond` answer every request.
 
     A reply is text, a `call(...)`, a list of calls, a ModelResponse, a value to send as JSON, an exception to raise,
-    or a function from the request to one of those. Each call uses 10 input and 5 output tokens unless it says otherwise.
-    `requests` holds what it was sent, unless `record` is false.
+    or a function from the request to one of those. A call uses 10 input and 5 output tokens unless its reply says
+    otherwise. `requests` holds what it was sent, unless `record` is false.
     """
 
     provider = "scripted"
@@ -81,7 +81,7 @@ def _as_response(reply: object) -> ModelResponse:
         raise reply
     if isinstance(reply, ModelResponse):
         return reply
-    calls = list(reply) if isinstance(reply, list | tuple) else [reply]
+    calls: list[Any] = list(reply) if isinstance(reply, list | tuple) else [reply]
     if calls and all(isinstance(item, ToolCall) for item in calls):
         return ModelResponse(tool_calls=calls)
     return ModelResponse(text=as_text(to_json(reply)))

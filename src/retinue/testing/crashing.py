@@ -1,0 +1,133 @@
+"""Cuts a run at every boundary of its journal, resumes it, and compares."""
+
+import asyncio
+import contextlib
+from collections import Counter
+from collections.abc import Awaitable, Callable, Mapping
+from typing import Any
+
+from retinue.core.errors import ReplayError, RunError
+from retinue.core.messages import ModelRequest, ModelResponse
+from retinue.core.pauses import Request
+from retinue.engine.activity import Activity
+from retinue.engine.blocking import block_on
+from retinue.engine.checks import check_tree
+from retinue.engine.result import RunResult
+from retinue.engine.runner import Runner
+from retinue.engine.state import Write
+from retinue.testing.dying_store import Crashed, DyingStore
+from retinue.testing.recording import Address, StandIn, address_of, twin
+
+_RUN_ID = "crash-test"
+_LINGER_SECONDS = 2
+_PROBLEMS_SHOWN = 10
+
+
+def crash_test(
+    runner: Runner[Any],
+    input: object,
+    *,
+    effects: list[Any] | None = None,
+    answer: Callable[[Request], object] | None = None,
+    dependencies: Mapping[str, Any] | None = None,
+    metadata: Mapping[str, Any] | None = None,
+) -> int:
+    """Run the runner's member once, then crash and resume it at every journal boundary. Returns how many there were.
+
+    Raises AssertionError, listing the crashes after which the status, output or state differed, or after which
+    `effects` had something more or less. Have your fakes append to that list; it is emptied before each run. Tools
+    really run, while a model is asked each thing once. `answer` answers approvals and questions, which otherwise end
+    the run as paused. It all happens in memory, so the runner's `db` is not touched.
+    """
+    test = _CrashTest(runner, input, [] if effects is None else effects, answer, dependencies, metadata)
+    return block_on(test.run())
+
+
+class _CrashTest:
+    def __init__(
+        self,
+        runner: Runner[Any],
+        input: object,
+        effects: list[Any],
+        answer: Callable[[Request], object] | None,
+        dependencies: Mapping[str, Any] | None,
+        metadata: Mapping[str, Any] | None,
+    ) -> None:
+        self.runner, self.input, self.effects, self.answer = runner, input, effects, answer
+        self.dependencies, self.metadata = dependencies, metadata
+        self.replies: dict[Address, ModelResponse] = {}
+        self.outcomes: dict[Address, tuple[Any, list[Write]]] = {}
+        self.running: set[Activity] = set()
+
+    async def run(self) -> int:
+        host = self.runner._host
+        check_tree(host.require_member(), host.settings.model, host.settings.models)
+        store = DyingStore(None)
+        expected, effects = await self._trial(store)
+        count, problems = len(await store.read(_RUN_ID)), []
+        for cut in range(count):
+            try:
+                result, made = await self._trial(DyingStore(cut, self._linger))
+            except ReplayError as error:
+                problems.append(f"after entry {cut}: {error}")
+                continue
+            found = [f"{effect} was repeated" for effect in made - effects] + [
+                f"{effect} was lost" for effect in effects - made
+            ]
+            for name in ("status", "output", "state"):
+                if (now := result.to_dict()[name]) != (was := expected.to_dict()[name]):
+                    found.append(
+                        f"the {name} was {now!r}, not {was!r}" + (f" ({result.error})" if result.error else "")
+                    )
+            problems += [f"after entry {cut}: {'; '.join(found)}"] if found else []
+        if problems:
+            shown = "\n".join(problems[:_PROBLEMS_SHOWN])
+            raise AssertionError(f"{len(problems)} of {count} crashes changed the run. A crash\n{shown}")
+        return count
+
+    async def _trial(self, store: DyingStore) -> tuple[RunResult[Any], Counter[str]]:
+        self.effects.clear()
+        self.outcomes.clear()
+        async with twin(self.runner, store, StandIn(self._reply), self._effect) as runner:
+            step = runner.run_async(self.input, run_id=_RUN_ID, dependencies=self.dependencies, metadata=self.metadata)
+            answers: dict[str, Any] = {}
+            while True:
+                with contextlib.suppress(RunError, Crashed):
+                    await step
+                result = await runner.get_async(_RUN_ID)
+                if result.status != "interrupted":
+                    asked = [request for request in result.pending if self.answer or request.kind == "in_doubt"]
+                    answers = {r.id: r.kind == "in_doubt" or (self.answer and self.answer(r)) for r in asked}
+                    if not answers:
+                        return result, Counter(map(repr, self.effects))
+                step = runner.resume_async(_RUN_ID, answers=answers, dependencies=self.dependencies)
+
+    async def _reply(self, activity: Activity, request: ModelRequest) -> ModelResponse:
+        if (address := address_of(activity)) not in self.replies:
+            scope = activity.scope
+            history = getattr(scope.member, "history", None) if address[-1].startswith("~summary") else None
+            model = self.runner._host.settings.models.get((history and history.model) or scope.model, scope.member.name)
+            self.replies[address] = await model._complete(request, None)
+        return self.replies[address]
+
+    async def _effect(self, activity: Activity, function: Callable[[], Awaitable[Any]]) -> Any:
+        """An in-doubt call is settled as someone who had checked would: it runs again only if it had not finished."""
+        address, past = address_of(activity), activity.past
+        if past and address in self.outcomes and f"~doubt{past.starts}" in past.children:
+            result, activity.writes = self.outcomes[address]
+            activity.tree.state.replay([*past.writes(), *activity.writes])
+            return result
+        self.running.add(activity)
+        try:
+            result = await function()
+        finally:
+            self.running.discard(activity)
+        self.outcomes[address] = result, list(activity.writes or ())
+        return result
+
+    async def _linger(self) -> None:
+        """Let the calls in flight finish, as half of one could not be told from a fault."""
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(_LINGER_SECONDS):
+                while any(not activity.children for activity in self.running):
+                    await asyncio.sleep(0.001)

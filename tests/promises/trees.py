@@ -1,0 +1,231 @@
+"""Random trees of every member kind. What a member does depends only on the seed and on what it is sent."""
+
+import asyncio
+import random
+
+from retinue import (
+    Agent,
+    Context,
+    ErrorPolicy,
+    GroupChat,
+    Handoff,
+    Hooks,
+    Loop,
+    ModelError,
+    Parallel,
+    Pipeline,
+    RunError,
+    Team,
+    ask_user,
+    tool,
+    workflow,
+)
+from retinue.engine.state import current_writer
+from retinue.testing import ScriptedModel, call
+
+METADATA = {"trace": "t-4417", "tags": {"a": [1]}}
+TOKEN = object()
+POLICIES = [
+    *[None] * 4,
+    "report",
+    "ignore",
+    "raise",
+    ErrorPolicy("report", retries=1),
+    ErrorPolicy("raise", retries=1, siblings="finish"),
+]
+
+
+class Boom(Exception):
+    pass
+
+
+def history_fault(messages):
+    waiting = []
+    for message in messages:
+        if message.role == "tool":
+            if not waiting or waiting.pop(0) != message.call_id:
+                return f"a result has no call: {message}"
+        elif waiting:
+            break
+        else:
+            waiting = [c.id for c in message.tool_calls]
+    return "a call has no result" if waiting else None
+
+
+class Tree:
+    """`work` lists (kind, run id, step) for each model call and effect. `faults` lists promises broken from inside."""
+
+    def __init__(self, seed, *, pauses=False, on_work=None):
+        self.random, self.pauses, self.on_work = random.Random(seed), pauses, on_work
+        self.jitter = random.Random(seed)
+        self.work, self.faults, self.names = [], [], 0
+        self.failing = self.random.choice([0, 0, 0.1, 0.25])
+        self.root = self.member(self.random.randint(1, 3))
+        self.hooks = [Hooks(before_model=self.look, before_tool=self.look)]
+        if self.random.random() < 0.3:
+            self.hooks.append(
+                Hooks(before_run=self.look, after_run=self.look, after_model=self.look, after_tool=self.look)
+            )
+
+    def look(self, ctx, *_):
+        seen = ctx.metadata, ctx.user_id, ctx.session_id, ctx.dependencies.get("token")
+        if seen != (METADATA, "u", "s", TOKEN):
+            self.faults.append(f"{ctx.path} saw {seen}")
+
+    def note(self, kind):
+        step = current_writer.get()
+        self.work.append((kind, step.run_id, step.key))
+        if self.on_work:
+            self.on_work(self.work[-1])
+
+    async def dawdle(self):
+        for _ in range(self.jitter.choice([0, 0, 1, 3, 20])):
+            await asyncio.sleep(0)
+
+    def member(self, depth):
+        self.names += 1
+        kinds = [
+            self.team,
+            self.team,
+            self.handoff,
+            self.chat,
+            self.pipeline,
+            self.parallel,
+            self.loop,
+            self.flow,
+            self.flow,
+        ]
+        make = self.random.choice(kinds) if depth else self.agent
+        return make(depth, name=f"m{self.names}x", on_error=self.random.choice(POLICIES))
+
+    def members(self, depth, most=3):
+        return [self.member(self.random.randint(0, depth - 1)) for _ in range(self.random.randint(1, most))]
+
+    def effect(self, name, owner):
+        fails, safe = self.random.random() < self.failing, self.random.random() < 0.3
+
+        def act(ctx):
+            self.look(ctx)
+            self.note("safe" if safe else "effect")
+            ctx.state["count"] = ctx.state.get("count", 0) + 1
+            ctx.state.setdefault("keys", []).append(ctx.idempotency_key)
+            if fails:
+                raise Boom(name)
+            return f"private-{owner}"
+
+        async def function(ctx: Context) -> str:
+            await self.dawdle()
+            result = act(ctx)
+            await self.dawdle()
+            return result
+
+        function.__name__ = name
+        return function, safe
+
+    def agent(self, depth, name, kind=Agent, **options):
+        tools, rounds = [], [[], []]
+        for number in range(self.random.randint(0, 2)):
+            function, safe = self.effect(f"do_{name}_{number}", name)
+            gated = self.pauses and self.random.random() < 0.25
+            tools.append(
+                tool(function, idempotent=safe, requires_approval=gated, sequential=self.random.random() < 0.2)
+            )
+            self.random.choice(rounds).append(call(function.__name__))
+        for member in options.get("members", ()):
+            self.random.choice(rounds).append(call(f"ask_{member.name}", task=f"task for {member.name}"))
+        if self.pauses and self.random.random() < 0.15:
+            tools.append(ask_user)
+            self.random.choice(rounds).append(call("ask_user", question=f"{name}?"))
+        rounds = [calls for calls in rounds if calls]
+        fails, hands_off = self.random.random() < self.failing / 2, self.random.random() < 0.6
+
+        async def respond(request):
+            self.note("model")
+            self.check_request(name, request)
+            await self.dawdle()
+            made = [c.name for message in request.messages for c in message.tool_calls if message.author == name]
+            offered = [spec.name for spec in request.tools]
+            for calls in rounds:
+                if calls[0].name not in made:
+                    return calls
+            if fails:
+                raise ModelError(f"{name} is down", status=500)
+            if hands_off and (routes := [n for n in offered if n.startswith("transfer_to_")]):
+                return call(routes[0])
+            return call("finish", answer=f"{name} done") if "finish" in offered else f"{name} done"
+
+        return kind(name=name, tools=tools, model=ScriptedModel(respond=respond, record=False), **options)
+
+    def check_request(self, name, request):
+        if fault := history_fault(request.messages):
+            self.faults.append(f"{name}: {fault}")
+        scope = current_writer.get().scope
+        for message in request.messages:
+            if "t-4417" in message.text or any(c.name.startswith("transfer_to") for c in message.tool_calls):
+                self.faults.append(f"{name} was sent {message}")
+            shares = scope.seat and scope.seat.joins == "shares"
+            if "private-" in message.text and message.text != f"private-{name}" and not shares:
+                self.faults.append(f"{name} was sent another member's {message.text}")
+        if scope.called_as.endswith("/run") and request.messages[0].text != f"task for {name}":
+            self.faults.append(f"the delegate {name} was sent {request.messages[0].text}")
+
+    def team(self, depth, **options):
+        return self.agent(depth, kind=Team, members=self.members(depth), verbatim=self.random.random() < 0.2, **options)
+
+    def handoff(self, depth, **options):
+        members = self.members(depth)
+        routes = {member.name: [later.name for later in members[i + 1 :]] for i, member in enumerate(members)}
+        return Handoff(
+            members=members, routes=routes, on_answer=self.random.choice(["finish", "next", "stay"]), **options
+        )
+
+    def chat(self, depth, **options):
+        members = self.members(depth)
+        speaker = self.random.choice(["round_robin", lambda said: members[len(said) % len(members)]])
+        until = self.random.choice([None, lambda said: len(said) > 2])
+        return GroupChat(members=members, speaker=speaker, until=until, max_turns=self.random.randint(1, 3), **options)
+
+    def pipeline(self, depth, **options):
+        return Pipeline(members=self.members(depth), **options)
+
+    def parallel(self, depth, **options):
+        return Parallel(members=self.members(depth), **options)
+
+    def loop(self, depth, **options):
+        until = self.random.choice([None, lambda output: True])
+        return Loop(members=self.members(depth, 2), until=until, max_rounds=2, **options)
+
+    def flow(self, depth, name, **options):
+        members, (function, safe) = self.members(depth, 2), self.effect(f"step_{name}", name)
+        style = self.random.choice(["each", "catch", "gather", "group", "map"])
+        asks, fails = self.pauses and self.random.random() < 0.3, self.random.random() < self.failing / 2
+
+        async def step():
+            return await function(current_writer.get())
+
+        async def body(ctx, input):
+            self.look(ctx)
+            ctx.emit("began")
+            if style == "gather":
+                await asyncio.gather(ctx.step(step, idempotent=safe), *(ctx.call(member, name) for member in members))
+            elif style == "group":
+                async with asyncio.TaskGroup() as group:
+                    for member in members:
+                        group.create_task(ctx.call(member, name))
+            elif style == "map":
+                await ctx.map(members[0], ["one", "two"], concurrency=len(members))
+            else:
+                for member in members:
+                    try:
+                        await ctx.call(member, name)
+                    except RunError:
+                        if style != "catch":
+                            raise
+                await ctx.step(step, idempotent=safe)
+            if asks:
+                await ctx.ask(f"{name}?")
+            if fails:
+                raise Boom(name)
+            return {"from": name}
+
+        return workflow(body, name=name, **options)
