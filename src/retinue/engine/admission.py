@@ -1,4 +1,7 @@
-"""The ways into a run. Each gets a lease and the session's turn, and then they all go the same way."""
+"""The ways into a run. Each gets a lease and the session's turn, and then they all go the same way.
+
+Whoever takes a lease uses it inside `holding`. One that leaked would block its run and its session until exit.
+"""
 
 import contextlib
 from collections.abc import AsyncIterator, Mapping
@@ -8,8 +11,9 @@ from retinue.core.errors import BusyError, ConfigError, NotFoundError, ReplayErr
 from retinue.core.jsonio import dumps
 from retinue.engine.attempt import Attempt
 from retinue.engine.budget import Bounds
+from retinue.engine.conversation import opening
 from retinue.engine.following import follow, is_going, mailbox, until_settled
-from retinue.engine.inputs import answer_in
+from retinue.engine.inputs import answer_in, read_input
 from retinue.engine.journal import Journal
 from retinue.engine.records import Record, RunRequest, read_outcome, read_request
 from retinue.engine.requests import answer_records
@@ -33,7 +37,8 @@ async def begin(attempt: Attempt, row: RunRow, request: RunRequest, entries: tup
         return await _rejoin(attempt, await host.find(row.run_id, row.user_id, strictly=True))
     if lease is None:
         return await host.dispatch(row)
-    return await proceed(attempt, lease, request, await host.records(lease) if entries else [], is_new=True)
+    async with holding(lease):
+        return await _proceed(attempt, lease, request, await host.records(lease) if entries else [], is_new=True)
 
 
 async def _rejoin(attempt: Attempt, row: RunRow) -> Result:
@@ -65,15 +70,17 @@ async def resume(
                 f"The run {row.run_id!r} is {row.status} and closed, so it cannot go on. Fork it, or start anew."
             )
         return await host.result_of(row)
-    request = check_match(attempt, row)
+    check_match(attempt, row)
     if row.managed and is_going(row) and host.managed:
         raise BusyError(f"The run {row.run_id!r} is already {row.status}.")
     lease = await host.store.claim(row.run_id, status="running")
     if lease.row.closed:
         await lease.release(Ending(status=lease.row.status))
         return await resume(attempt, run_id, user_id, answers, bounds)
-    request.limits = {**request.limits, **bounds}
-    return await _answer(attempt, lease, request, answers)
+    async with holding(lease):
+        request = read_request(lease.row.request)  # another resume may have changed its limits meanwhile
+        request.limits = {**request.limits, **bounds}
+        return await _answer(attempt, lease, request, answers)
 
 
 def check_match(attempt: Attempt, row: RunRow) -> RunRequest:
@@ -81,20 +88,21 @@ def check_match(attempt: Attempt, row: RunRow) -> RunRequest:
     member = host.require_member()
     if (row.member, request.kind) != (member.name, member.kind):
         raise ReplayError(
-            f"The run {row.run_id!r} belongs to the {request.kind} {row.member!r}, not to the {member.kind} {member.name!r}."
+            f"The run {row.run_id!r} belongs to the {request.kind} {row.member!r}, "
+            f"not to the {member.kind} {member.name!r}."
         )
     have = {*attempt.dependencies, *host.settings.dependencies}
     if missing := [name for name in request.dependencies if name not in have]:
         raise ConfigError(
-            f"The run {row.run_id!r} was given the dependencies {', '.join(map(repr, missing))}. They are never stored, "
-            "so pass them again in dependencies=."
+            f"The run {row.run_id!r} was given the dependencies {', '.join(map(repr, missing))}. "
+            "They are never stored, so pass them again in dependencies=."
         )
     return request
 
 
 @contextlib.asynccontextmanager
 async def holding(lease: Lease) -> AsyncIterator[None]:
-    """If the block fails, give the run back as it was."""
+    """If the block fails, give the run back as it was. A lease that has already been released is left alone."""
     try:
         yield
     except BaseException:
@@ -107,17 +115,16 @@ async def _answer(
     attempt: Attempt, lease: Lease, request: RunRequest, answers: Mapping[str, Any], message: Lease | None = None
 ) -> Result:
     host = attempt.host
-    async with holding(lease):
-        records = await host.records(lease)
-        journal = Journal(lease, records, lambda _: None)
-        seen = journal.seq
-        for record in (added := answer_records(journal, answers)):
-            journal.add(record)
-        await journal.commit()
-        if journal.error:
-            raise journal.error
-        if message:  # a follower of the message goes on with this run, from where it was answered
-            await message.release(Ending(status="completed", alias=lease.row.run_id, outcome=dumps(seen), close=True))
+    records = await host.records(lease)
+    journal = Journal(lease, records, lambda _: None)
+    seen = journal.seq
+    for record in (added := answer_records(journal, answers)):
+        journal.add(record)
+    await journal.commit()
+    if journal.error:
+        raise journal.error
+    if message:  # a follower of the message goes on with this run, from where it was answered
+        await message.release(Ending(status="completed", alias=lease.row.run_id, outcome=dumps(seen), close=True))
     for record in added:
         attempt.publish(record.event)
     if attempt.background and (host.workers or (host.managed and not lease.row.managed)):
@@ -125,10 +132,11 @@ async def _answer(
         if host.workers:
             return await host.dispatch(lease.row)
         lease = await host.store.claim(lease.row.run_id, status="running")
-    return await proceed(attempt, lease, request, records)
+    async with holding(lease):
+        return await _proceed(attempt, lease, request, records)
 
 
-async def proceed(
+async def _proceed(
     attempt: Attempt, lease: Lease, request: RunRequest, records: list[Record], *, is_new: bool = False
 ) -> Result:
     host, row = attempt.host, lease.row
@@ -138,36 +146,36 @@ async def proceed(
     if row.session_id is not None:
         try:
             turn = await _take_turn(attempt, lease, request, patient=not away)
+            if is_new and not isinstance(turn, Lease) and host.require_member().input_type is not None:
+                read_input(request.input, request.shape, host.require_member())  # only now is it known to be no reply
         except BaseException as error:
-            await _turn_away(attempt, lease, records, error, is_new)
+            await _turn_away(attempt, lease, error, is_new)
             raise
     if isinstance(turn, Lease):
         attempt.run_id, attempt.metadata = turn.row.run_id, None
-        asked, question = read_request(turn.row.request), read_outcome(turn.row.outcome).pending[0]
-        asked.limits = {**asked.limits, **request.limits}
         try:
-            return await _answer(attempt, turn, asked, {question.id: answer_in(request)}, lease)
-        except (ConfigError, ReplayError) as error:
-            if (await host.find(row.run_id, None)).run_id == row.run_id:  # it has not become an alias
-                await _turn_away(attempt, lease, records, error, is_new)
+            async with holding(turn):
+                asked, question = read_request(turn.row.request), read_outcome(turn.row.outcome).pending[0]
+                asked.limits = {**asked.limits, **request.limits}
+                return await _answer(attempt, turn, asked, {question.id: answer_in(request)}, lease)
+        except RetinueError as error:
+            if (message := await host.store.get(row.run_id)) and not message.alias:
+                await _turn_away(attempt, lease, error, is_new)
             raise
     if away:
         await lease.release(Ending(status="queued"))
         return await host.dispatch(row)
     attempt.accept()
-    session = host.outside_session(request)
-    if turn:
-        async with holding(lease):
-            session = await host.sessions.view(turn)
+    session = await host.sessions.view(turn) if turn else host.outside_session(request)
     if attempt.stop_as == "cancelled":
-        return await host.close(lease, records, attempt)
+        return await host.close(lease, attempt)
     if attempt.stop_as:
         await lease.release(Ending(status="queued" if row.session_id and not turn else "running"))
         return await host.result_of(await host.find(row.run_id, None))
     return await attempt.execute(lease, request, records, session)
 
 
-async def _turn_away(attempt: Attempt, lease: Lease, records: list[Record], error: BaseException, is_new: bool) -> None:
+async def _turn_away(attempt: Attempt, lease: Lease, error: BaseException, is_new: bool) -> None:
     """A run could not get its session. If its caller is here to be told, it is as if it had never been made."""
     host, unheard = attempt.host, attempt.background and (attempt.accepted is None or attempt.was_accepted)
     with contextlib.suppress(RetinueError):
@@ -175,7 +183,7 @@ async def _turn_away(attempt: Attempt, lease: Lease, records: list[Record], erro
             await lease.release(Ending(status="cancelled", close=True))
             await host.store.delete(run_id=lease.row.run_id)
         elif unheard and isinstance(error, BusyError | ConfigError | ReplayError):
-            await host.close(lease, records, attempt, error)
+            await host.close(lease, attempt, error)
         else:
             await lease.release(Ending(status=lease.row.status))
 
@@ -222,6 +230,13 @@ async def _clear(attempt: Attempt, other: RunRow, request: RunRequest) -> Lease 
         )
     if answers := answers and not request.supersede:
         check_match(attempt, other)
+        if opening(request.input, request.shape)[-1].files:
+            raise ConfigError(
+                f"The session's run {other.run_id!r} is waiting for a reply, which cannot carry files. "
+                "Send text alone, or pass supersede=True to close that run."
+            )
+    elif (member := host.require_member()).input_type is not None:
+        read_input(request.input, request.shape, member)  # a message that will be refused must close nothing
     try:
         lease = await host.store.claim(other.run_id, status="running" if answers else None)
     except (BusyError, NotFoundError):
@@ -231,9 +246,7 @@ async def _clear(attempt: Attempt, other: RunRow, request: RunRequest) -> Lease 
         raise _Moved
     if answers:
         return lease
-    async with holding(lease):
-        records = await host.records(lease)
-    await host.close(lease, records)
+    await host.close(lease)
     return None
 
 
@@ -241,10 +254,9 @@ async def take(attempt: Attempt, lease: Lease) -> Result:
     """Go on with a run that a server or a worker has claimed."""
     host = attempt.host
     async with holding(lease):
-        records = await host.records(lease)
-    try:
-        request = check_match(attempt, lease.row)
-        host.check(request.limits)
-    except (ConfigError, ReplayError) as error:
-        return await host.close(lease, records, attempt, error, final=False)
-    return await proceed(attempt, lease, request, records)
+        try:
+            request = check_match(attempt, lease.row)
+            host.check(request.limits)
+        except (ConfigError, ReplayError) as error:
+            return await host.close(lease, attempt, error, final=False)
+        return await _proceed(attempt, lease, request, await host.records(lease))

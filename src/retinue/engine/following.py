@@ -138,7 +138,7 @@ class _Text:
         last_attempt, given = self._given.get(call, (attempt, 0))
         if last_attempt != attempt:
             given = 0
-            yield e.TextResetEvent(*place_of(event), event.seq, event.time, event.step)
+            yield e.TextResetEvent(*[*place_of(event), event.seq, event.time, event.step])
         if start == given or recap is not None:
             yield replace(event, text=recap[given:] + event.text) if recap and start != given else event
             given = start + len(event.text)

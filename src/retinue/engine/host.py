@@ -13,11 +13,13 @@ from retinue.engine.attempt import Attempt
 from retinue.engine.budget import Bounds
 from retinue.engine.checks import check_tree
 from retinue.engine.conversation import Conversation
-from retinue.engine.endings import closing
+from retinue.engine.endings import closing, committed_state
 from retinue.engine.following import current
 from retinue.engine.member import Member
+from retinue.engine.options import as_id
+from retinue.engine.past import Index
 from retinue.engine.records import Record, RunRequest, decode, read_outcome, read_request
-from retinue.engine.result import RunResult
+from retinue.engine.result import RunResult, status_of
 from retinue.engine.sent import request_sent
 from retinue.engine.sessions import Sessions, SessionView
 from retinue.engine.state import changed
@@ -32,7 +34,7 @@ _RECOVERY_PAGE = 1000
 class Workers(Protocol):
     """Runs background runs on other machines."""
 
-    async def _dispatch(self, run_id: str, epoch: int, member: str) -> None: ...
+    async def _dispatch(self, run_id: str, epoch: int, member: str, *, again: bool = False) -> None: ...
     async def _close(self) -> None: ...
 
 
@@ -68,6 +70,7 @@ class Host:
 
     async def find(self, run_id: str, user_id: str | None, *, strictly: bool = False) -> RunRow:
         """With no `user_id` the caller is trusted with any run, unless `strictly`."""
+        as_id("user_id", user_id)
         row = await current(self.store, run_id) if isinstance(run_id, str) else None
         if row is None or ((strictly or user_id is not None) and row.user_id != user_id):
             raise NotFoundError(f"There is no run {run_id!r}.")
@@ -90,7 +93,11 @@ class Host:
     async def result_of(self, row: RunRow) -> RunResult[Any]:
         outcome = read_outcome(row.outcome)
         state = outcome.state or {}
-        if row.outcome and outcome.state is None:
+        if status_of(row) == "interrupted":  # it stored no outcome, so only its journal knows how far it got
+            index = Index().catch_up(decode(row, await self.store.read(row.run_id)))
+            outcome.usage = index.root.run.tally.usage() if index.root.run else outcome.usage
+            state = committed_state((await self.session_of(row, journals=False)).state, index)
+        elif row.outcome and outcome.state is None:
             state = changed((await self.session_of(row, journals=False)).state, outcome.changes)
         member = self.member
         return RunResult(row, outcome, state, member.output_type if member and member.name == row.member else None)
@@ -103,7 +110,6 @@ class Host:
     async def close(
         self,
         lease: Lease,
-        records: list[Record],
         attempt: Attempt | None = None,
         cause: BaseException | None = None,
         *,
@@ -116,8 +122,8 @@ class Host:
             error.__cause__ = cause
             failure = failure_of(error)
         async with admission.holding(lease):
-            session = await self.session_of(row, journals=False)
-        ending, _, added = closing(row, records, session, failure, close=final)
+            records, session = await self.records(lease), await self.session_of(row, journals=False)
+            ending, _, added = closing(row, records, session, failure, close=final)
         await lease.release(ending)
         for record in added:
             (attempt.publish if attempt else self.subscribers.put)(record.event)
@@ -142,7 +148,7 @@ class Host:
         if row and row.status in ("queued", "running"):
             lease = await self.store.claim(run_id, force=True)
             if lease.row.status in ("queued", "running"):
-                await self.close(lease, await self.records(lease), cause=RuntimeError(message), final=False)
+                await self.close(lease, cause=RuntimeError(message), final=False)
             else:
                 await lease.release(Ending(status=lease.row.status))
 
@@ -159,7 +165,7 @@ class Host:
         for row in reversed(orphans):
             with contextlib.suppress(BusyError, NotFoundError):
                 if self.workers:
-                    await self.workers._dispatch(row.run_id, row.epoch, row.member)
+                    await self.workers._dispatch(row.run_id, row.epoch, row.member, again=True)
                 else:
                     await self.take(row.run_id, force=False)
         return len(orphans)

@@ -2,7 +2,7 @@
 
 import threading
 from collections import OrderedDict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -20,13 +20,25 @@ from retinue.stores.base import RunRow, SessionRow, Store
 CACHED_SESSIONS = 256
 RECEIVED = "~received"
 
+_AFTER_RUN = "~after"
+_CONVERSING = ("agent", "team", "handoff", "group_chat")
+_WORK = (
+    e.ModelCallStartedEvent,
+    e.ToolCallStartedEvent,
+    e.StepStartedEvent,
+    e.InputRequestedEvent,
+    e.RunCompletedEvent,
+)
+
 
 def tell(conversation: Conversation, row: RunRow, records: Sequence[Record], *, ended: bool = True) -> None:
-    """Add a root run's part to its session's conversation."""
+    """Add a root run's part to its session's conversation. What a guardrail stopped stays out of it."""
     own = {record.event.step: record for record in records if record.event.run_id == row.run_id}
     passed = BEFORE_RUN in own and isinstance(own[BEFORE_RUN].event, e.StepCompletedEvent)
     if not records or (GUARDED in own and not passed):
-        return  # it never began, or its input did not get past a guardrail
+        return
+    if ended and not any(isinstance(record.event, _WORK) for record in records):
+        return  # it was stopped, perhaps before a guardrail or by a member's, and nothing acted on its input
     request = read_request(row.request)
     *before, said = opening(request.input, request.shape)
     for message in [*before, said_instead(own.get(BEFORE_RUN)) or said]:
@@ -35,14 +47,40 @@ def tell(conversation: Conversation, row: RunRow, records: Sequence[Record], *, 
     for record in records:
         if record.joins == "shares" and record.event.parent_run_id == row.run_id:
             voices.add(record.event.run_id)
-    conversation.absorb(record for record in records if record.event.run_id in voices)
+    spoken = [record for record in records if record.event.run_id in voices]
+    conversation.absorb(spoken)
+    if request.kind not in _CONVERSING:
+        conversation.messages += _questions(records)
     if ended:
         conversation.close()
-        last = records[-1].event
-        if isinstance(last, e.RunCompletedEvent) and conversation.messages[-1].role != "assistant":
-            conversation.add(Message("assistant", as_text(last.output), row.member))
-        for _, text in unread(records):
-            conversation.add(Message("user", text))
+        _conclude(conversation.messages, row, spoken)
+        conversation.messages += [Message("user", text) for _, text in unread(records)]
+
+
+def _questions(records: Iterable[Record]) -> Iterator[Message]:
+    """What a person was asked and replied, for a run that keeps no conversation of its own."""
+    asked: set[str] = set()
+    for event in (record.event for record in records):
+        if type(event) is e.InputRequestedEvent and event.request.question:
+            asked.add(event.request.id)
+            yield Message("assistant", event.request.question, event.path[-1])
+        elif type(event) is e.InputAnsweredEvent and event.request_id in asked:
+            yield Message("user", as_text(event.value))
+
+
+def _conclude(messages: list[Message], row: RunRow, records: Sequence[Record]) -> None:
+    """End with the answer that the caller got, and not with one that `after_run` hooks replaced or rejected."""
+    verdicts = [record.event for record in records if record.event.step == _AFTER_RUN]
+    replaced = any(getattr(event, "result", None) is not None for event in verdicts)
+    last, author = records[-1].event, row.member
+    completed = isinstance(last, e.RunCompletedEvent)
+    rejected = not completed and bool(verdicts) and isinstance(verdicts[-1], e.CallFailedEvent)
+    if messages[-1].role == "assistant" and (rejected or (replaced and completed)):
+        author = messages.pop().author or author
+    elif messages[-1].role == "assistant":
+        return
+    if completed and last.output is not None and (text := as_text(last.output)).strip():
+        messages.append(Message("assistant", text, author))
 
 
 def unread(records: Iterable[Record]) -> list[tuple[str, str]]:

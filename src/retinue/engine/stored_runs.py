@@ -13,7 +13,6 @@ from retinue.core.jsonio import dumps
 from retinue.core.limits import is_number
 from retinue.core.messages import Message
 from retinue.core.readonly import read_only_metadata
-from retinue.engine.admission import holding
 from retinue.engine.blocking import background_loop, block_on, blocking
 from retinue.engine.following import PAGE, follow, is_going, mailbox, until_settled
 from retinue.engine.host import Host
@@ -29,8 +28,8 @@ _PATIENCE = 15.0  # seconds that a cancel or a message waits for an owner that m
 _LARGEST = 2**62
 
 
-def _count(name: str, value: int | None) -> None:
-    if value is not None and not (is_number(value) and value < _LARGEST):
+def _count(name: str, value: int) -> None:
+    if not (is_number(value) and value < _LARGEST):
         raise ConfigError(f"{name}= takes a whole number of at least 0, not {value!r:.40}.")
 
 
@@ -61,12 +60,14 @@ class StoredRuns(Generic[Output]):
     ) -> list[RunResult[Any]]:
         """Runs, newest first. For the next page, pass the last one's id as `before`."""
         _count("limit", limit)
+        if not isinstance(member, str | None):
+            raise ConfigError(f"member= takes a member's name, not {member!r:.40}.")
         if status is not None and status not in get_args(RunStatus):
             raise ConfigError(f"{status!r} is not a status.{suggestion(str(status), get_args(RunStatus))}")
         stored: tuple[Status, ...] | None = ("queued", "running") if status == "interrupted" else status and (status,)
         where = RunFilter(
-            user_id=user_id,
-            session_id=session_id,
+            user_id=as_id("user_id", user_id),
+            session_id=as_id("session_id", session_id),
             member=member,
             statuses=stored,
             metadata=read_only_metadata(metadata),
@@ -82,7 +83,7 @@ class StoredRuns(Generic[Output]):
 
     async def _session(self, session_id: str, user_id: str | None) -> SessionRow:
         session = await self._host.store.session(session_id) if isinstance(session_id, str) else None
-        if session is None or user_id not in (None, session.user_id):
+        if session is None or as_id("user_id", user_id) not in (None, session.user_id):
             raise NotFoundError(f"There is no session {session_id!r}.")
         return session
 
@@ -91,7 +92,7 @@ class StoredRuns(Generic[Output]):
     ) -> list[Message]:
         """A session's messages, oldest first, with nothing trimmed or condensed."""
         _count("offset", offset)
-        _count("limit", limit)
+        _count("limit", 0 if limit is None else limit)
         store, session = self._host.store, await self._session(session_id, user_id)
         view = await self._host.sessions.view(session)
         conversation = view.conversation
@@ -105,7 +106,7 @@ class StoredRuns(Generic[Output]):
     ) -> list[Event]:
         """The stored events whose `seq` is above `after`. Deltas are not stored, and outputs are JSON."""
         _count("after", after)
-        _count("limit", limit)
+        _count("limit", 0 if limit is None else limit)
         row = await self._host.find(run_id, user_id)
         read, found = Decoder(row), list[Event]()
         while (limit is None or len(found) < limit) and (page := await self._host.store.read(row.run_id, after, PAGE)):
@@ -164,9 +165,7 @@ class StoredRuns(Generic[Output]):
                 await until_settled(host.store, row, 1.0)
             else:
                 if lease.row.status in ("queued", "running", "paused"):
-                    async with holding(lease):
-                        records = await host.records(lease)
-                    return await host.close(lease, records)
+                    return await host.close(lease)
                 await lease.release(Ending(status=lease.row.status))
             row = await host.find(run_id, user_id)
         return await host.result_of(row)
@@ -202,7 +201,7 @@ class StoredRuns(Generic[Output]):
                         if lease.row.epoch != row.epoch + 1:
                             await lease.release(Ending(status=lease.row.status))
                             continue
-                        await host.close(lease, await host.records(lease))
+                        await host.close(lease)
                     count += await host.store.delete(run_id=row.run_id)
             where.before = page[-1].position
         host.sessions.forget()
