@@ -208,7 +208,8 @@ def main():
         parser.error("--repeats and --shrink must be at least 1")
     rows = [line for name in args.cases for line in lines(name, args.repeats, args.shrink)]
     print(table(["Case", "Figure", "Small", "Large", "Growth", "Allowed", "Result"], rows))
-    print(f"\n`retinue --help` takes {statistics.median(help_seconds() for _ in range(args.repeats)):.2f} s.")
+    print(f"\nA small case's memory counts as at least {NOISE['memory MB']:g} MB.")
+    print(f"`retinue --help` takes {statistics.median(help_seconds() for _ in range(args.repeats)):.2f} s.")
 
 
 if __name__ == "__main__":

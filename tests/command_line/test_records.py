@@ -45,7 +45,7 @@ def test_show_draws_the_tree_and_counts_by_member(stored):
 
 
 def test_show_says_what_a_run_waits_for_or_why_it_failed(stored):
-    assert "lead > billing wants to call refund" in stored.sh("retinue show waiting").stdout
+    assert "lead > billing wants to call refund" in stored.sh("retinue show waiting", PYTHONIOENCODING="ascii").stdout
     assert re.search(r"Error: lead > clerk: .*the shop is closed", stored.sh("retinue show").stdout)
     assert "nothing" in stored.sh("retinue show nothing", code=2).stderr
 

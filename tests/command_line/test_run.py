@@ -6,7 +6,7 @@ from command_line.teams import HOSTILE
 
 
 def test_a_pipe_gets_only_the_answer_and_stderr_gets_plain_progress(folder):
-    done = folder.sh("retinue run teams.py:desk 'Where is it?'", FORCE_COLOR="")
+    done = folder.sh("retinue run teams.py:desk 'Where is it?'")
     assert done.stdout == "A1 has shipped\n"
     assert "handoff: triage → orders" in done.stderr
     assert '[desk > orders] calls lookup(order="A1")' in done.stderr

@@ -1,5 +1,6 @@
 """Stored runs, laid out for reading."""
 
+import io
 import sys
 import time
 from collections import Counter, defaultdict
@@ -26,6 +27,8 @@ _PIPED_WIDTH = 120
 
 
 def _console() -> Console:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # not every encoding has the tree's characters
     console = console_on(sys.stdout)
     if not sys.stdout.isatty():
         console.width = _PIPED_WIDTH
