@@ -72,6 +72,10 @@ class Context(Protocol):
     def _scratch(self) -> dict[str, Any]:
         """Like `state`, but for Retinue's own tools, and it lasts for one tree only."""
 
+    @property
+    def _database(self) -> Any:
+        """The path of the journal's SQLite file, which Retinue's own tools must leave alone, or None."""
+
     async def call(self, member: Callee[T], input: object, *, key: str | None = None) -> T:
         """Run a member beneath this one. Give a `key` if the input may differ when the run is resumed."""
 

@@ -200,7 +200,7 @@ class Attempt:
         tree.task, tree.dependencies, tree.on_root = self.begin(), self.dependencies, self._on_root
         tree.bounds, tree.policy = {**host.settings.bounds, **request.limits}, request.on_error or host.settings.policy
         tree.history, tree.base_state, tree.holders = session.conversation, session.state, session.holders
-        tree.reader, tree.live = self.reader, self.background
+        tree.reader, tree.live, tree.database = self.reader, self.background, getattr(host.store, "path", None)
         tree.listeners = [self.reader.put] if self.reader else []
         if host.subscribers.current or self.reader or self.background:
             tree.listeners.append(host.subscribers.put)

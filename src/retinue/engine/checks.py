@@ -7,6 +7,7 @@ from typing import Any
 from retinue.core.errors import ConfigError
 from retinue.engine.member import Member
 from retinue.models.base import Model
+from retinue.tools.base import Toolset
 
 
 class Models:
@@ -53,3 +54,12 @@ def walk(member: Member[Any]) -> Iterator[Member[Any]]:
     yield member
     for inner in member.members:
         yield from walk(inner)
+
+
+def toolsets_sharing_dependencies(member: Member[Any]) -> dict[Toolset, None]:
+    """The toolsets at or beneath a member, down to any member that has dependencies of its own."""
+    found = dict.fromkeys(member._toolsets)
+    for inner in member.members:
+        if not inner.dependencies:
+            found.update(toolsets_sharing_dependencies(inner))
+    return found

@@ -82,6 +82,10 @@ class Step(Activity):
         return scratch
 
     @property
+    def _database(self) -> Any:
+        return self.tree.database
+
+    @property
     def history(self) -> tuple[Message, ...]:
         return tuple(self.scope.earlier.messages) if self.scope.earlier else ()
 

@@ -18,7 +18,7 @@ from retinue.core.messages import Message, ToolSpec
 from retinue.core.usage import Usage
 from retinue.engine.activity import Activity, perform
 from retinue.engine.budget import Budget, Tally, tree_bounds
-from retinue.engine.checks import check_tree
+from retinue.engine.checks import check_tree, toolsets_sharing_dependencies
 from retinue.engine.context import Step
 from retinue.engine.conversation import Conversation, opening
 from retinue.engine.dependencies import provide
@@ -229,8 +229,8 @@ class Scope(Step):
             own = {name: value for name, value in member.dependencies.items() if name not in tree.dependencies}
             await provide(self, self.dependency_values, own)
         input = await self._read(data, shape)
-        if not self.above:
-            for toolset in tree.settings.toolsets:
+        if tree.settings.toolsets and (not self.above or member.dependencies):
+            for toolset in toolsets_sharing_dependencies(member):
                 await self.prepare(toolset._begin)
         if (hooks.before_run and not self._has_begun()) or self.past_of(BEFORE_RUN):
             if not self.above and not self.past_of(GUARDED):

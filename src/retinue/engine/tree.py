@@ -74,6 +74,7 @@ class Tree:
         self.dependencies: Mapping[str, Any] = {}
         self.provided: dict[object, asyncio.Future[Any]] = {}  # what each dependency function gave
         self.bounds: Bounds = {}
+        self.database: object = None
         self.policy: ErrorPolicy | None = None
         self.history = Conversation()
         self.holders: Mapping[str, str] = {}

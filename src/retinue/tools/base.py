@@ -53,7 +53,7 @@ class Toolset(ABC):
         """Called once in each attempt at an agent's run."""
 
     async def _begin(self, ctx: Context) -> None:  # noqa: B027
-        """Called once in each attempt at a tree that declares this toolset, before anything else runs."""
+        """Called in each attempt at a tree that declares this toolset, as soon as its dependencies are known."""
 
     def _acquire(self) -> None:  # noqa: B027
         """A runner has begun to use this toolset. Called from any thread."""
