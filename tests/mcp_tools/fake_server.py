@@ -45,6 +45,7 @@ def call_tool(name, arguments):
         case "crash":
             sys.exit(f"out of disk, with {token}")
         case "hang":
+            time.sleep(arguments.get("seconds", 0))
             return None
         case "structured":
             return {"result": {"content": [], "structuredContent": {"degrees": 21}}}

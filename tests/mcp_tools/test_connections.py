@@ -145,6 +145,12 @@ def test_a_call_that_times_out_is_cancelled_on_the_server(fake):
     assert fake.calls == ["hang", "cancelled"]
 
 
+def test_a_server_that_is_stuck_after_a_timeout_is_replaced(fake):
+    agent = agent_with(fake.server(timeout=0.5), call("hang", seconds=60), call("pid"), "done", on_error="report")
+    agent.run("go")
+    assert (fake.calls, len(fake.pids)) == (["hang", "pid"], 2)
+
+
 def test_cancelling_a_run_cancels_its_call_and_spares_the_connection(fake):
     async def main():
         async with Runner(agent_with(fake.server(), call("hang"), call("pid"), "done")) as runner:

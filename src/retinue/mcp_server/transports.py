@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import logging
 import signal
 import socket
 import threading
@@ -59,4 +60,7 @@ class _WebServer(uvicorn.Server):
 async def serve_http(server: Server[Any], listener: socket.socket) -> None:
     # Given a loopback host, the SDK refuses other Host and Origin headers, so no web page can call the member.
     app = server.streamable_http_app(host="127.0.0.1")
-    await _WebServer(uvicorn.Config(app, log_level="warning", timeout_graceful_shutdown=2)).serve([listener])
+    web = _WebServer(uvicorn.Config(app, log_level="warning", timeout_graceful_shutdown=2))
+    # Stopping cancels the calls under way, which uvicorn would report as crashes.
+    logging.getLogger("uvicorn.error").addFilter(lambda _: not web.should_exit)
+    await web.serve([listener])

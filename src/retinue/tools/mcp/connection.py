@@ -38,6 +38,7 @@ class Connection:
         self._errors = transport.ErrorOutput(endpoint)
         self._client: Client
         self._connected = False
+        self._overdue = False  # a call has timed out, and no probe has been answered since
         self._failure: tuple[type[Exception], str] = ConnectionError, f"{self._title} was closed while it started."
         self._settled = asyncio.Event()
         self._closing = asyncio.Event()
@@ -160,13 +161,17 @@ class Connection:
         modern = session.protocol_version in MODERN_PROTOCOL_VERSIONS
         if modern and self._endpoint.url:
             return True  # each request stands alone, so there is no session to lose
-        with self._exchange() as exchange, anyio.move_on_after(_PROBE_SECONDS):  # a busy server is still there
+        with self._exchange() as exchange, anyio.move_on_after(_PROBE_SECONDS) as wait:
             try:
                 await (session.send_discover(session.protocol_version or "") if modern else session.send_ping())
             except (ConnectionClosedError, SessionNotFoundError):
                 return False
             except (MCPError, ValueError):
-                return exchange.status != 400  # what many servers say of a session that they do not know
+                if exchange.status == 400:  # what many servers say of a session that they do not know
+                    return False
+        if wait.cancelled_caught:
+            return not self._overdue  # a silent server may only be busy, unless it has also let a call time out
+        self._overdue = False
         return True
 
     async def list_tools(self) -> list[types.Tool]:
@@ -210,6 +215,7 @@ class Connection:
             return ConnectionError(f"{self._title} did not run {name!r}: {reason}")
         doubt = "The call may have run, so it was not sent again."
         if isinstance(error, RequestTimeoutError):
+            self._overdue = True
             return OutcomeUnknownError(
                 f"{self._title} did not answer {name!r} within {self._endpoint.timeout:g} s. {doubt}"
             )
