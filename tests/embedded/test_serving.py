@@ -93,6 +93,27 @@ def test_the_default_template_renders_calls_and_results_and_keeps_text_as_text(c
     assert (text.count("<|im_start|>"), text.count("<|im_end|>")) == (5, 4)
 
 
+@pytest.mark.parametrize("stream", [False, True])
+@pytest.mark.parametrize("choice", ["required", "heads", "tails"])
+def test_a_required_call_is_made_even_by_a_model_that_would_only_babble(cached, choice, stream):
+    called = []
+
+    def heads() -> str:
+        called.append("heads")
+        return "ok"
+
+    def tails() -> str:
+        called.append("tails")
+        return "ok"
+
+    model = Local(**SMALL | {"max_tokens": 200})
+    agent = Agent(name="coin", tools=[heads, tails], tool_choice=choice, model=model, limits=Limits(model_calls=1))
+    with pytest.raises(RunError, match="model_calls"):
+        result = agent.run("hi", stream=stream)
+        list(result)
+    assert called and choice in ("required", *set(called))
+
+
 def test_a_users_file_is_not_given_the_default_template(own_file):
     assert "no_think" not in prompt(Local(own_file, **SMALL), [{"role": "user", "content": "hi"}])
 

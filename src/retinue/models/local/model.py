@@ -97,6 +97,8 @@ class Local(Model):
             raise
 
     def _client(self, server: "Server") -> OpenAIChat:
+        from retinue.models.local.dialect import AnyModel, DefaultModel
+
         connection = self._connection
         if connection is None or connection[0] is not server:
             options: Options = {
@@ -108,7 +110,8 @@ class Local(Model):
                 "extra_headers": {"Connection": "close"},  # llama.cpp drops kept connections without warning.
                 **self._options,
             }
-            connection = self._connection = server, OpenAIChat(self.name, **options)
+            client = DefaultModel if self._path is None else AnyModel
+            connection = self._connection = server, client(self.name, **options)
         return connection[1]
 
 
