@@ -54,6 +54,7 @@ TYPED = [
     ("read_file, search", "Read_File,search,"),
     ("read_file, search", "\n- read_file\n- search"),
     ("read_file, search", "\n\t* read_file\n\t* search"),
+    ("read_file, search", "\n\t- read_file\n  - search"),
     ("  model_calls", "\tModel Calls"),
     ("1000", "1,000"),
     ("1000", "1e3"),

@@ -187,3 +187,19 @@ def test_read_only_binds_everything_beneath(root):
     )
     assert os.listdir(root) == []
     assert {"write_file", "edit_file"}.isdisjoint(spec.name for spec in hand.model.requests[0].tools)
+
+
+def test_a_file_is_not_overwritten_in_the_reply_that_first_reads_it(root):
+    put(root, {"a": "the user's"})
+    assert "had not yet seen" in use(root, [read("a"), write("a", "a guess")])[1]
+    assert (root / "a").read_text() == "the user's"
+    use(root, read("a"), [read("a"), write("a", "informed")])
+    assert (root / "a").read_text() == "informed"
+
+
+def test_a_members_own_workspace_is_used(root, monkeypatch):
+    monkeypatch.chdir(root.parent)
+    monkeypatch.setenv("HOME", str(root.parent))
+    hand = agent(write("a", "x"), call("diff"), dependencies={"workspace": root})
+    Team(name="lead", members=[hand], model=ScriptedModel(call("ask_hand", task="go"), "done")).run("go")
+    assert "+++ b/a" in results(hand)[1] and (root / "a").exists()

@@ -140,3 +140,12 @@ def test_without_a_sandbox_a_command_needs_approval_and_a_reader_gets_no_shell(r
     reader = agent(read_only=True)
     reader.run("go", dependencies={"workspace": Workspace(root, approve_unsandboxed=True)})
     assert "shell" not in [spec.name for spec in reader.model.requests[0].tools]
+
+
+def test_a_journal_kept_in_the_workspace_is_out_of_reach(sandboxed):
+    member = agent(sh("rm -rf runs.db*; echo x > runs.db"), call("list_files"), call("diff"))
+    with Runner(member, db=sandboxed / "runs.db", dependencies={"workspace": sandboxed}) as runner:
+        run_id = runner.run("go").run_id
+    assert results(member)[1:] == ["No files.", "No changes."]
+    with Runner(db=sandboxed / "runs.db") as runner:
+        assert runner.get(run_id).output == "done"

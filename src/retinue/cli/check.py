@@ -48,7 +48,7 @@ def _draw(member: "Member[Any]", branch: str, trunk: str) -> Iterator[str]:
     from retinue.view.text import one_line
 
     model = getattr(member.model, "name", member.model)
-    facts = [member.kind.replace("_", " "), model and one_line(model), member.read_only and "read-only"]
+    facts = [member.kind.replace("_", " "), one_line(model or ""), "read-only" * member.read_only]
     description = f": {one_line(member.description, 100)}" if member.description else ""
     yield f"{branch}{one_line(member.name)} ({', '.join(filter(None, facts))}){description}"
     tools = [getattr(tool, "name", type(tool).__name__) for tool in getattr(member, "tools", ())]

@@ -96,7 +96,8 @@ def _refuse_stray_settings(path: Path, lines: list[str]) -> None:
 
 def _mended(path: Path, lines: list[str], first: int) -> list[str]:
     """The same lines as valid YAML, where what was meant is clear."""
-    lines = [_with_plain_indent(line) for line in lines]
+    tab = min((_indent(line) for line in lines if re.match(r" +[^\s#]", line)), default=2)
+    lines = [_with_plain_indent(line, tab) for line in lines]
     margin = min((_indent(line) for line in lines if line.strip() and not line.lstrip().startswith("#")), default=0)
     lines = [line[min(margin, _indent(line)) :] for line in lines]
     number = 0
@@ -131,9 +132,9 @@ def _mended(path: Path, lines: list[str], first: int) -> list[str]:
     return lines
 
 
-def _with_plain_indent(line: str) -> str:
+def _with_plain_indent(line: str, tab: int) -> str:
     text = line.lstrip()
-    return re.sub(r"[^\t]", " ", line[: len(line) - len(text)]).expandtabs(4) + text.rstrip()
+    return re.sub(r"[^\t]", " ", line[: len(line) - len(text)]).expandtabs(tab) + text.rstrip()
 
 
 def _indent(line: str) -> int:

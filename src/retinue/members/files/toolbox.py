@@ -61,7 +61,7 @@ def _servers(name: str, entry: Setting) -> list[Any]:
         return _tools(entry.part(f"{name}:{entry.text()}"))
     if not entry.is_mapping:
         raise entry.error(f"{name} is taken for an MCP server, so it needs a command or a url indented beneath it.")
-    config = {}
+    config: dict[str, Any] = {}
     for key, value in entry.entries().items():
         key = key.lower() if key.istitle() or key.isupper() else key
         if key == "timeout":

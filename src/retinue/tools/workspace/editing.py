@@ -14,14 +14,14 @@ from retinue.core.errors import ToolError
 from retinue.tools.function import tool
 from retinue.tools.workspace import disk
 from retinue.tools.workspace.changes import Watched, baseline_of
-from retinue.tools.workspace.reading import not_found, seen_key
+from retinue.tools.workspace.reading import not_found, reply_mark, seen_key
 from retinue.tools.workspace.text import Text, clip, decode, lines_of
 
 # Parallel members may change one file, so checking it and replacing it are one step.
 _LOCKS = tuple(threading.Lock() for _ in range(16))
 
 
-def _change(ctx: Context, path: str, revise: Callable[[Text | None], tuple[bytes, str]]) -> str:
+def _change(ctx: Context, path: str, revise: Callable[[Text | None], tuple[bytes, str]], *, whole: bool) -> str:
     """`revise` gets the file, or None if there is none, and gives its new bytes and the call's result."""
     baseline = baseline_of(ctx)
     workspace = baseline.workspace
@@ -43,6 +43,8 @@ def _change(ctx: Context, path: str, revise: Callable[[Text | None], tuple[bytes
                 raise ToolError(f"{path} exists. Call read_file on it before you change it.")
             if ctx._scratch[seen] != digest:
                 raise ToolError(f"{path} has changed since you read it. Call read_file on it again.")
+            if whole and ctx._scratch.pop(f"{seen}:reply", None) == reply_mark(ctx):
+                raise ToolError(f"Nothing was written, as you had not yet seen {path}. Now call write_file again.")
         data, result = revise(text)
         baseline.keep_original(real)
         baseline.keep_receipt(ctx.idempotency_key, disk.digest(data), result)
@@ -63,7 +65,7 @@ def _write_file(ctx: Context, path: str, content: str) -> str:
         revised = text.with_own_newlines(content.removeprefix("\ufeff") if text.mark else content)
         return text.encode(revised), f"{path} already had this text." if revised == text.content else f"Wrote {path}."
 
-    return _change(ctx, path, revise)
+    return _change(ctx, path, revise, whole=True)
 
 
 @tool(name="edit_file", sequential=True, idempotent=True)
@@ -86,7 +88,7 @@ def _edit_file(ctx: Context, path: str, old: str, new: str, replace_all: bool = 
         count = f" in {len(spans)} places" * (len(spans) > 1)
         return text.encode(text.with_own_newlines(new).join(kept)), f"Edited {path}{count}."
 
-    return _change(ctx, path, revise)
+    return _change(ctx, path, revise, whole=False)
 
 
 def _find(text: Text, old: str, path: str) -> list[tuple[int, int]]:

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import KW_ONLY, dataclass, field, replace
 from pathlib import Path
 
 from retinue.core.context import Context
@@ -82,4 +82,8 @@ def workspace_of(ctx: Context) -> Workspace:
             f"The current folder, {workspace.path}, holds your home files, so it is not taken as the workspace. "
             'Name a folder with --workspace or dependencies={"workspace": ...}.'
         )
+    if database := ctx._database:
+        # Even to open and close these would drop the locks that SQLite holds on them in this process.
+        journal = [f"{_real(database)}{part}" for part in ("", "-wal", "-shm", "-journal", "-owners")]
+        return replace(workspace, hidden=[*workspace.hidden, *journal])
     return workspace

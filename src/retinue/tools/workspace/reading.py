@@ -29,6 +29,11 @@ def seen_key(ctx: Context, workspace: Workspace, path: str) -> str:
     return "seen:" + disk.digest(os.fsencode(f"{ctx.run_id}:{workspace._root / path}"))
 
 
+def reply_mark(ctx: Context) -> str:
+    """The same for two calls only if no model has replied between them."""
+    return str(ctx.usage.model_calls)
+
+
 def not_found(workspace: Workspace, path: str) -> ToolError:
     paths = [shown(found) for found, _ in islice(Walk(workspace).files(), 2000)]
     close = [found for found in paths if os.path.basename(found).lower() == os.path.basename(path).lower()]
@@ -55,7 +60,9 @@ def read_file(ctx: Context, path: str, start_line: int = 1) -> str:
     lines = lines_of(text.plain)
     if lines and start_line > len(lines):
         raise ToolError(f"{path} has {len(lines):,} lines{'' if whole else ' that can be read'}.")
-    ctx._scratch[seen_key(ctx, workspace, real)] = disk.digest(data)
+    seen, digest = seen_key(ctx, workspace, real), disk.digest(data)
+    if ctx._scratch.get(seen) != digest:
+        ctx._scratch[seen], ctx._scratch[f"{seen}:reply"] = digest, reply_mark(ctx)
     page = _page(lines, max(start_line, 1)) if lines else f"[{path} is empty.]"
     return page if whole else f"{page}\n[The file has {size:,} bytes. Only the first {len(data):,} can be read.]"
 
