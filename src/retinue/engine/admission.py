@@ -8,6 +8,7 @@ from collections.abc import AsyncIterator, Mapping
 from typing import Any
 
 from retinue.core.errors import BusyError, ConfigError, NotFoundError, ReplayError, RetinueError
+from retinue.core.events import RunPausedEvent
 from retinue.core.jsonio import dumps
 from retinue.engine.attempt import Attempt
 from retinue.engine.budget import Bounds
@@ -246,6 +247,11 @@ async def _clear(attempt: Attempt, other: RunRow, request: RunRequest) -> Lease 
         raise _Moved
     if answers:
         return lease
+    async with holding(lease):
+        last = [record.event for record in await host.records(lease)][-1:] if other.status == "running" else []
+    if last and isinstance(last[0], RunPausedEvent) and last[0].parent_run_id is None:
+        await lease.release(Ending(status="paused"))  # a resume died before it stored anything
+        raise _Moved
     await host.close(lease)
     return None
 

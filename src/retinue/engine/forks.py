@@ -4,13 +4,12 @@ import time
 from typing import Any
 
 from retinue.core.errors import ConfigError
-from retinue.core.events import RUN_ENDINGS
 from retinue.core.jsonio import dumps
 from retinue.core.limits import is_number
 from retinue.engine import admission
 from retinue.engine.attempt import Attempt
 from retinue.engine.budget import Bounds
-from retinue.engine.records import Decoder, ForkBase, RunRequest
+from retinue.engine.records import ForkBase, RunRequest
 from retinue.engine.result import RunResult
 from retinue.engine.sessions import SessionView
 from retinue.stores.base import RunRow
@@ -24,13 +23,9 @@ async def fork(attempt: Attempt, source: str, at: int, user_id: str | None, boun
     if not is_number(at) or at > last:
         raise ConfigError(f"at={at!r} is not in the run {row.run_id!r}, whose events go up to seq {last}.")
     kept = [entry for entry in entries if entry.seq <= at]
-    if (
-        kept
-        and isinstance(end := Decoder(row)(kept[-1]).event, RUN_ENDINGS)
-        and end.parent_run_id is None
-        and row.closed
-    ):
-        kept.pop()  # the fork will have an end of its own
+    # The fork will have an end of its own. A failure is kept, as it is what makes the failed step run again.
+    if kept and row.closed and row.status != "failed" and at == last:
+        kept.pop()
     request.limits = {**request.limits, **bounds}
     detach(request, await host.session_of(row))
     return await admission.begin(attempt, copy_of(row, attempt.run_id, request), request, tuple(kept))

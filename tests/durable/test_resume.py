@@ -1,0 +1,345 @@
+import asyncio
+import sqlite3
+from collections import Counter
+from contextlib import closing
+from dataclasses import dataclass
+from datetime import date
+
+import pytest
+from durable.support import KINDS, Gate, agent, approve, in_order, inside, payer, results
+
+from retinue import (
+    BusyError,
+    ConfigError,
+    Context,
+    GroupChat,
+    Hooks,
+    LimitError,
+    Limits,
+    Loop,
+    Parallel,
+    Pipeline,
+    ReplayError,
+    RunError,
+    StoreError,
+    Team,
+    ask_user,
+    events,
+    workflow,
+)
+from retinue.testing import ScriptedModel, call
+
+
+def failed(runner, input="go", **options):
+    with pytest.raises(RunError) as failure:
+        runner.run(input, **options)
+    return failure.value.run_id
+
+
+def fails_once(then=None):
+    calls = []
+
+    def function(*_):
+        calls.append(1)
+        if len(calls) == 1:
+            raise ValueError("not yet")
+        return then
+
+    return function
+
+
+@workflow
+async def confirm(ctx, input):
+    return await ctx.ask("Sure?")
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_failed_run_resumes_at_the_step_that_failed(kind, make):
+    paid, log = [], []
+    clerk = agent(call("pay", amount=5), ConnectionError("down"), "done", tools=[payer(paid)])
+    runner = make(inside(kind, clerk, log.append))
+    run_id = failed(runner, session_id="s")
+    stored = runner.get(run_id)
+    assert (stored.status, stored.error.path[-1]) == ("failed", "clerk")
+    last = runner.events(run_id)[-1].seq
+    with runner.resume(run_id, stream=True) as stream:
+        seen = list(stream)
+    assert (stream.result.status, stream.result.error, paid) == ("completed", None, [5])
+    assert all(count == 1 for count in Counter(log).values())
+    assert seen[0].seq > last
+    assert not [event for event in seen if getattr(event, "tool", None) == "pay"]
+
+
+def test_state_is_neither_lost_nor_doubled(make):
+    flaky = fails_once()
+
+    def count(ctx: Context, name: str) -> str:
+        """Count."""
+        ctx.state["count"] = ctx.state.get("count", 0) + 1
+        ctx.state.setdefault("names", []).append(name)
+        return flaky() if name == "c" else name
+
+    clerk = agent([call("count", name="a"), call("count", name="b")], call("count", name="c"), "done", tools=[count])
+
+    @workflow
+    async def flow(ctx, input):
+        ctx.state["body"] = ctx.state.get("body", 0) + 1
+        await ctx.ask("Begin?")
+        await ctx.call(clerk, input)
+        seen = ctx.state["count"]
+        await ctx.ask("End?")
+        return seen
+
+    runner = make(flow)
+    paused = runner.run("go", session_id="s")
+    with pytest.raises(RunError):
+        approve(runner, paused, "yes")
+    assert runner.get(paused.run_id).state["count"] == 2
+    result = approve(runner, runner.resume(paused.run_id), "yes")
+    assert (result.output, result.state["body"], result.state["count"]) == (3, 1, 3)
+    assert sorted(result.state["names"]) == ["a", "b", "c"]
+
+
+@dataclass
+class Quote:
+    day: date
+    prices: tuple[int, ...]
+
+
+def test_a_value_is_the_same_on_a_replay_as_it_first_was(make):
+    seen = []
+
+    def quote() -> Quote:
+        return Quote(date(2026, 1, 2), (1, 2))
+
+    @workflow
+    async def flow(ctx, input) -> Quote:
+        seen.append((await ctx.step(quote), await ctx.step(lambda: {"pair": (1, 2), 3: b"x"})))
+        await ctx.ask("Fine?")
+        return seen[-1][0]
+
+    runner = make(flow)
+    result = approve(runner, runner.run("go"), "yes")
+    assert seen[0] == seen[1]
+    assert result.output == runner.get(result.run_id).output == quote()
+
+
+def test_decisions_are_not_made_again(make):
+    asked = []
+
+    def decide(answer):
+        return lambda _: asked.append(answer) or answer
+
+    chat = GroupChat(name="chat", members=[agent("hi")], speaker=decide("clerk"), until=decide(True))
+
+    @workflow
+    async def second_round(ctx, input):
+        return await ctx.ask("More?") if "result" in input else await ctx.call(chat, input)
+
+    runner = make(Loop(name="loop", members=[second_round], until=lambda said: asked.append(said) or said == "no"))
+    assert approve(runner, runner.run("go"), "no").output == "no"
+    assert asked == ["clerk", True, "hi", "no"]
+
+
+def test_a_contained_failure_stays_contained_and_is_listed_once(make):
+    broken = agent(ValueError("broken"), name="broken")
+    runner = make(Pipeline(name="line", members=[broken, confirm], on_error="ignore"))
+    result = approve(runner, runner.run("go"), "yes")
+    assert [error.path for error in result.errors] == [("line", "broken")]
+    assert len(broken.model.requests) == 1
+
+
+def test_a_workflow_that_caught_an_exception_takes_the_same_path_again(make):
+    flaky = fails_once("fine")
+
+    @workflow
+    async def flow(ctx, input):
+        try:
+            path = await ctx.step(flaky)
+        except ValueError as error:
+            path = f"fallback: {error}"
+        await ctx.ask("Go on?")
+        return path
+
+    runner = make(flow)
+    assert approve(runner, runner.run("go"), "yes").output == "fallback: not yet"
+
+
+def steps(*names, done):
+    @workflow
+    async def flow(ctx, input):
+        for name in names:
+            await (ctx.ask(name) if name.endswith("?") else ctx.step(done.append, name))
+        return "end"
+
+    return flow
+
+
+@pytest.mark.parametrize(
+    "changed", [("new", "a", "b", "ok?"), ("a", "B", "ok?"), ("a", "ok?", "z"), ("a", "b", "fine?"), ("a",)], ids=str
+)
+def test_changed_code_is_a_replay_error_before_any_effect_and_the_old_code_still_resumes(changed, opened, file):
+    done = []
+    runner = opened(steps("a", "b", "ok?", "z", done=done), db=file)
+    paused = runner.run("go")
+    with pytest.raises(ReplayError, match="no longer"):
+        approve(opened(steps(*changed, done=done), db=file), paused, "yes")
+    assert (done, runner.get(paused.run_id).status) == (["a", "b"], "paused")
+    assert approve(runner, paused, "yes").output == "end"
+    assert done == ["a", "b", "z"]
+
+
+def test_a_mismatch_in_one_branch_stops_an_approved_call_in_another(opened, file):
+    paid, done = [], []
+    clerk = agent(call("pay", amount=5), tools=[payer(paid, requires_approval=True)])
+    paused = opened(Parallel(name="p", members=[clerk, steps("a", "ok?", done=done)]), db=file).run("go")
+    changed = opened(Parallel(name="p", members=[clerk, steps("b", "ok?", done=done)], on_error="ignore"), db=file)
+    with pytest.raises(ReplayError):
+        changed.resume(paused.run_id, answers={r.id: True for r in paused.pending if r.kind == "approval"})
+    assert (paid, done) == ([], ["a"])
+
+
+@pytest.mark.parametrize("change", ["no tool", "other root", "no member"])
+def test_a_changed_team_is_a_replay_error(change, opened, file):
+    paid = []
+
+    def team(name="team", member="clerk", tools=()):
+        clerk = agent(name=member, respond=in_order(call("pay", amount=5), "done"), tools=tools)
+        return Team(name=name, members=[clerk], model=ScriptedModel(call("ask_clerk", task="pay")))
+
+    pay = [payer(paid, requires_approval=True)]
+    paused = opened(team(tools=pay), db=file).run("go")
+    changed = {"no tool": team(), "other root": team("crew", tools=pay), "no member": team(member="x", tools=pay)}
+    with pytest.raises(ReplayError):
+        approve(opened(changed[change], db=file), paused)
+    assert paid == []
+
+
+def test_changed_instructions_and_later_steps_only_affect_what_is_new(opened, file):
+    old = agent(call("ask_user", question="?"), instructions="old", tools=[ask_user])
+    paused = opened(Pipeline(name="line", members=[old]), db=file).run("go")
+    new = agent("answered", instructions="new", tools=[ask_user])
+    result = approve(opened(Pipeline(name="line", members=[new, agent("extra")]), db=file), paused, "!")
+    assert (result.output, [request.instructions for request in new.model.requests]) == ("extra", ["new"])
+
+
+def test_a_key_lets_an_input_vary(make):
+    done, ticks = [], iter(range(9))
+
+    @workflow
+    async def flow(ctx, input):
+        await ctx.step(done.append, next(ticks), key="stamp")
+        return await ctx.ask("Go on?")
+
+    runner = make(flow)
+    assert (approve(runner, runner.run("go"), "yes").output, done) == ("yes", [0])
+
+
+def test_a_resume_needs_the_dependencies_that_the_run_was_given(make):
+    runner = make(confirm)
+    paused = runner.run("go", dependencies={"shop": object()})
+    with pytest.raises(ConfigError, match="'shop'"):
+        approve(runner, paused, "yes")
+    assert approve(runner, paused, "no", dependencies={"shop": object()}).output == "no"
+
+
+def test_limits_last_across_a_resume_until_one_raises_them(make):
+    question = call("ask_user", question="?")
+    clerk = agent(question, question, question, "done", tools=[ask_user])
+    runner = make(clerk)
+    paused = approve(runner, runner.run("go", limits=Limits(model_calls=2)), "a")
+    for _ in range(2):
+        with pytest.raises(LimitError, match="model_calls=2"):
+            approve(runner, paused, "b")
+    assert len(clerk.model.requests) == 2
+    paused = runner.resume(paused.run_id, limits=Limits(model_calls=4))
+    assert approve(runner, paused, "c").usage.model_calls == 4
+
+
+@pytest.mark.parametrize("hook", ["after_model", "after_tool", "after_run"])
+def test_an_after_hook_that_raised_runs_again_and_its_call_does_not(hook, make):
+    paid, verdicts = [], ["no", "no"]
+
+    def guard(*_):
+        if verdicts:
+            raise PermissionError(verdicts.pop())
+
+    clerk = agent(call("pay", amount=5), "done", tools=[payer(paid)])
+    runner = make(inside("team", clerk.replace(hooks=[Hooks(**{hook: guard})])))
+    run_id = failed(runner)
+    with pytest.raises(RunError) as again:
+        runner.resume(run_id)
+    assert isinstance(again.value.__cause__, PermissionError)
+    result = runner.resume(run_id)
+    assert (result.output, result.usage.model_calls, result.usage.tool_calls, paid) == ("all done", 4, 2, [5])
+
+
+def test_finished_steps_replay_without_hooks_and_with_what_the_hooks_gave(make):
+    calls = Counter()
+    names = ["before_run", "before_model", "after_model", "before_tool"]
+    hooks = Hooks(**{name: lambda *_, name=name: calls.update([name]) for name in names})
+    redact = Hooks(after_tool=lambda ctx, call, result: f"[{result}]")
+    clerk = agent(call("pay", amount=5), ConnectionError(), "done", tools=[payer([])])
+    runner = make(clerk, hooks=[hooks, redact])
+    runner.resume(failed(runner))
+    assert calls == {"before_run": 1, "before_model": 3, "after_model": 2, "before_tool": 1}
+    assert results(clerk.model.requests[-1].messages) == ["[paid 5]"]
+
+
+def test_two_resumes_at_once_run_an_approved_call_once(make):
+    gate = Gate()
+    runner = make(agent(call("work"), "done", tools=[gate.tool(requires_approval=True)]))
+    paused = runner.run("go")
+    assert approve(runner, paused, background=True).status == "running"
+    gate.reached()
+    with pytest.raises(BusyError):
+        approve(runner, paused)
+    gate.open()
+    assert runner.wait(paused.run_id).output == "done"
+
+
+def sql(file, script):
+    with closing(sqlite3.connect(file, timeout=30)) as connection:
+        connection.executescript(script)
+
+
+BREAK = "CREATE TRIGGER broken BEFORE INSERT ON retinue_entries BEGIN SELECT RAISE(ABORT, 'disk trouble'); END"
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_a_run_whose_journal_cannot_be_written_stops_before_its_next_effect(stream, opened, file):
+    paid, seen = [], []
+
+    async def break_the_store(request):
+        await asyncio.to_thread(sql, file, BREAK)
+        return call("pay", amount=5)
+
+    clerk = agent(break_the_store, call("pay", amount=5), "done", tools=[payer(paid)])
+    runner = opened(inside("team", clerk), db=file, on_error="report")
+    with pytest.raises(StoreError, match="disk trouble"):
+        seen.extend(runner.run("go", run_id="r", session_id="s", stream=stream))
+    assert paid == []
+    assert not stream or (type(seen[-1]), seen[-1].path) == (events.RunFailedEvent, ("team",))
+    sql(file, "DROP TRIGGER broken")
+    assert (runner.resume("r").output, paid) == ("all done", [5])
+
+
+def test_a_reply_that_cannot_be_stored_leaves_the_session_free(opened, file):
+    runner = opened(confirm, db=file)
+    paused = runner.run("go", session_id="s")
+    sql(file, BREAK)
+    with pytest.raises(StoreError):
+        runner.run("yes", session_id="s")
+    sql(file, "DROP TRIGGER broken")
+    assert [run.run_id for run in runner.runs()] == [paused.run_id]
+    assert runner.run("yes", session_id="s").output == "yes"
+
+
+def test_a_damaged_journal_is_an_error_that_leaves_the_run_free_to_delete(opened, file):
+    runner = opened(confirm, db=file)
+    run_id = runner.run("go", session_id="s").run_id
+    sql(file, "UPDATE retinue_entries SET data = x'7b'")
+    for action in (runner.resume, runner.cancel, lambda _: runner.run("yes", session_id="s")):
+        with pytest.raises(StoreError, match="damaged"):
+            action(run_id)
+    assert runner.delete(session_id="s") == 1
