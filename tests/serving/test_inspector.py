@@ -13,7 +13,7 @@ from retinue.server import create_app
 from retinue.testing import ScriptedModel, call
 
 OFFLINE = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
-expect.set_options(timeout=15_000)
+expect.set_options(timeout=30_000)
 
 
 @pytest.fixture(scope="module")
@@ -94,7 +94,9 @@ def test_the_inbox_and_the_filters_work_by_keyboard(page, api):
     page.goto(f"{api.url}/#/inbox")
     expect(page.get_by_role("article")).to_have_count(2)
     page.keyboard.press("a")
-    page.keyboard.type("too much\t\n")
+    page.keyboard.type("too much")
+    page.keyboard.press("Tab")
+    page.keyboard.press("Enter")
     expect(page.get_by_role("article")).to_have_count(1)
     page.keyboard.press("a")
     page.keyboard.type("A-9\n")

@@ -4,7 +4,7 @@ from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from typing import Any, Literal
 
-from fastapi import APIRouter
+from fastapi import APIRouter, Response
 from pydantic import BaseModel, ConfigDict, Field
 from pydantic.alias_generators import to_camel
 
@@ -17,7 +17,7 @@ from retinue.server.conversation import file_at, inline_file, run_input
 from retinue.server.problems import invalid
 from retinue.server.schemas import NewId
 from retinue.server.service import Caller, CurrentCaller
-from retinue.server.sse import EventStream, frame
+from retinue.server.sse import DESCRIPTION, EventStream, frame
 
 router = APIRouter(tags=["AG-UI"])
 
@@ -60,7 +60,7 @@ class RunAgentInput(_Wire):
     resume: list[ResumeEntry] | None = Field(None, description="Answers to the interrupts of the thread's last run.")
 
 
-@router.post("/ag-ui", summary="Run over AG-UI", response_class=EventStream)
+@router.post("/ag-ui", summary="Run over AG-UI", response_class=Response, responses=DESCRIPTION)
 async def run_ag_ui(caller: CurrentCaller, body: RunAgentInput) -> EventStream:
     """Starts a run with the last user message, or resumes the thread's run, and streams AG-UI events."""
     run_id, seen = await (_resume if body.resume else _start)(caller, body)

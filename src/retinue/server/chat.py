@@ -19,7 +19,7 @@ from retinue.server.conversation import file_at, run_input
 from retinue.server.problems import INTERRUPTED, Json, Problem, invalid
 from retinue.server.schemas import NewId
 from retinue.server.service import Caller, CurrentCaller
-from retinue.server.sse import EventStream, frame
+from retinue.server.sse import DESCRIPTION, EventStream, frame
 
 router = APIRouter(prefix="/v1", tags=["OpenAI"])
 
@@ -88,7 +88,7 @@ async def get_model(caller: CurrentCaller, model: str) -> Json:
     return Json(_model(caller.runner.member))
 
 
-@router.post("/chat/completions", summary="Complete a chat", responses={200: {"content": {"text/event-stream": {}}}})
+@router.post("/chat/completions", summary="Complete a chat", responses=DESCRIPTION)
 async def complete_chat(
     caller: CurrentCaller,
     body: ChatRequest,

@@ -12,7 +12,7 @@ from retinue.server import schemas
 from retinue.server.gate import parse_json
 from retinue.server.problems import Json, invalid
 from retinue.server.service import CurrentCaller
-from retinue.server.sse import EventStream, frame
+from retinue.server.sse import DESCRIPTION, EventStream, frame
 
 router = APIRouter(prefix="/v1")
 
@@ -96,7 +96,7 @@ def _json_or_text(text: str) -> object:
         return text
 
 
-@router.get(f"{_RUN}/events", summary="Follow a run", response_class=EventStream, tags=["Runs"])
+@router.get(f"{_RUN}/events", summary="Follow a run", response_class=Response, responses=DESCRIPTION, tags=["Runs"])
 async def follow_run(
     caller: CurrentCaller,
     run_id: RunId,

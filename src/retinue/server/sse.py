@@ -16,6 +16,9 @@ from retinue.server.service import PATIENCE_SECONDS, Service
 
 _TICKS_PER_HEARTBEAT = 15 // PATIENCE_SECONDS  # proxies drop a connection that is silent for 30 or 60 seconds
 
+# How a route that streams is described. As its response_class, EventStream would label its errors as events too.
+DESCRIPTION: dict[int | str, dict[str, Any]] = {200: {"content": {"text/event-stream": {"schema": {"type": "object"}}}}}
+
 
 def frame(data: object, *, event: str | None = None, id: int | None = None) -> bytes:
     head = ("" if id is None else f"id: {id}\n") + ("" if event is None else f"event: {event}\n")
@@ -32,13 +35,12 @@ class EventStream(Response):
         frames: AsyncGenerator[bytes, None],
         service: Service,
         error_frame: Callable[[dict[str, Any]], bytes],
-        status_code: int = 200,  # FastAPI reads this default for the API's description
         headers: Mapping[str, str] | None = None,
     ) -> None:
         self._frames = frames
         self._service = service
         self._error_frame = error_frame
-        self.status_code = status_code
+        self.status_code = 200
         self.background = None
         self.init_headers({"X-Accel-Buffering": "no", **(headers or {})})
 
