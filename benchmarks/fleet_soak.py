@@ -23,14 +23,15 @@ from pathlib import Path
 from typing import NamedTuple
 
 import psutil
-from retinue.testing import ScriptedModel, call
 
 from retinue import Agent, Context, Runner, Team, events, tool
 from retinue.temporal import Temporal
+from retinue.testing import ScriptedModel, call
 
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent / "scripts"))
 import cluster
 
+BACKLOG = 20
 CALL_SECONDS = 0.2
 FREEZE_SECONDS = 8
 MODEL_CALLS = 7
@@ -122,16 +123,17 @@ async def finish_all(runner, deadline):
         ):
             return
         await asyncio.sleep(0.5)
+    print("Some runs did not finish in time, so the figures below are incomplete.")
 
 
 async def start_all(runner, run_ids, seconds):
-    """Runs arrive at an even rate, however the fleet is doing."""
-
-    async def start(n, run_id):
-        await asyncio.sleep(n * seconds / len(run_ids))
-        await runner.start_async(run_id, run_id=run_id)
-
-    await asyncio.gather(*(start(n, run_id) for n, run_id in enumerate(run_ids)))
+    """Runs arrive at an even rate, and wait while there is a backlog: Temporal's development server is easily swamped."""
+    async with asyncio.TaskGroup() as starts:
+        for n, run_id in enumerate(run_ids):
+            while n % 5 == 0 and len(await runner.runs_async(status="queued", limit=BACKLOG)) == BACKLOG:
+                await asyncio.sleep(0.2)
+            starts.create_task(runner.start_async(run_id, run_id=run_id))
+            await asyncio.sleep(seconds / len(run_ids))
 
 
 async def measure_cost(runner, postgres, temporal, workers, count):
@@ -152,11 +154,11 @@ async def measure_cost(runner, postgres, temporal, workers, count):
         values = postgres.sql("SELECT " + ", ".join(f"(SELECT {query})" for query in queries.values())).split("|")
         return {name: 1000 * value for name, value in cpu.items()} | dict(zip(queries, map(float, values), strict=True))
 
-    await start_all(runner, [f"warm-{n}" for n in range(30)], 1)
+    await start_all(runner, [f"warm-{n}" for n in range(20)], 2)
     await finish_all(runner, time.monotonic() + 30)
     before, began = counters(), time.monotonic()
-    await start_all(runner, [f"calm-{n}" for n in range(count)], count / 20)
-    await finish_all(runner, began + 60)
+    await start_all(runner, [f"calm-{n}" for n in range(count)], count / 10)
+    await finish_all(runner, time.monotonic() + 60)
     took = time.monotonic() - began
     await asyncio.sleep(1)  # the last workflows close
     print(
@@ -166,12 +168,12 @@ async def measure_cost(runner, postgres, temporal, workers, count):
         print(f"  {name:30} {(value - before[name]) / count:10,.1f}")
 
 
-async def cause_faults(postgres, workers, seconds, chance, faults):
+async def cause_faults(postgres, workers, seconds, chance, faults, arrivals):
     began, restarted = time.monotonic(), False
-    while (elapsed := time.monotonic() - began) < seconds:
+    while not arrivals.done():
         await asyncio.sleep(chance.uniform(2, 4))
         worker = chance.choice(workers)
-        if not restarted and elapsed > seconds / 2:
+        if not restarted and time.monotonic() - began > seconds / 2:
             restarted = True
             faults.append(Fault("database restart", 0, time.time()))
             await asyncio.to_thread(postgres.stop)
@@ -265,11 +267,12 @@ async def audit(runner, run_ids, faults, cancels):
 
 async def soak(options, postgres, temporal, workers):
     async with Runner(team, db=postgres.url(), workers=Temporal(temporal.address)) as runner:
-        await measure_cost(runner, postgres, temporal, workers, max(20, options.runs * 3 // 10))
+        await measure_cost(runner, postgres, temporal, workers, max(20, options.runs // 5))
         run_ids, faults = [f"soak-{n}" for n in range(options.runs)], []
+        arrivals = asyncio.create_task(start_all(runner, run_ids, options.seconds))
         _, _, cancels = await asyncio.gather(
-            start_all(runner, run_ids, options.seconds),
-            cause_faults(postgres, workers, options.seconds, random.Random(options.seed), faults),
+            arrivals,
+            cause_faults(postgres, workers, options.seconds, random.Random(options.seed), faults, arrivals),
             cancel_some(runner, max(3, options.runs // 25), options.seconds),
         )
         await finish_all(runner, time.monotonic() + 120)
@@ -279,16 +282,17 @@ async def soak(options, postgres, temporal, workers):
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--runs", type=int, default=1000)
-    parser.add_argument("--seconds", type=float, default=110, help="over which the runs arrive")
+    parser.add_argument("--seconds", type=float, default=110, help="over which the runs arrive, if the fleet keeps up")
     parser.add_argument("--seed", type=int, default=1, help="chooses the faults")
     options = parser.parse_args()
     logging.basicConfig()
+    sys.stdout.reconfigure(line_buffering=True)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     began, load = time.monotonic(), os.getloadavg()[0]
     with ExitStack() as stack:
         os.environ["SOAK_LEDGER"] = stack.enter_context(tempfile.NamedTemporaryFile()).name
         postgres, temporal = stack.enter_context(cluster.Postgres()), stack.enter_context(cluster.TemporalServer())
-        arguments = f"{__file__}:team", postgres.url(), temporal.address, "--in-doubt", "report", "--max-runs", "300"
+        arguments = f"{__file__}:team", postgres.url(), temporal.address, "--in-doubt", "report", "--max-runs", "60"
         workers = [stack.enter_context(cluster.Worker(*arguments)) for _ in range(3)]
         wrong = asyncio.run(soak(options, postgres, temporal, workers))
         if wrong:

@@ -1,6 +1,6 @@
 """Runs PostgreSQL, Temporal, two workers and the server on loopback, until Ctrl+C.
 
-    python scripts/cluster.py TARGET [--model MODEL] [--port 8000]
+    python scripts/cluster.py [TARGET] [--model MODEL] [--port 8000]
 
 Its data is temporary. The tests and the soak start their services with the classes here.
 """
@@ -21,6 +21,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 HOST = "127.0.0.1"
+EXAMPLE = f"{ROOT}/examples/support/desk.py:desk"
 
 
 class ClusterError(Exception):
@@ -194,10 +195,14 @@ class Server(Worker):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("target", help="file.py:name, module:name or an agent file")
-    parser.add_argument("--model", help="for members that have none")
+    parser.add_argument("target", nargs="?", default=EXAMPLE, help="by default, the support desk example")
+    parser.add_argument(
+        "--model", help="for members that have none; by default $RETINUE_MODEL, or for the example local"
+    )
     parser.add_argument("--port", type=int, default=8000, help="the server's port")
     options = parser.parse_args()
+    if options.target == EXAMPLE:
+        options.model = options.model or os.environ.get("RETINUE_MODEL") or "local"
     model = ["--model", options.model] if options.model else []
     for ending in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(ending, signal.default_int_handler)

@@ -6,9 +6,8 @@ import signal
 import time
 from pathlib import Path
 
-from retinue.testing import ScriptedModel, call
-
 from retinue import Agent, Context, Team, tool
+from retinue.testing import ScriptedModel, call
 
 
 def folder():

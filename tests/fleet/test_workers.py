@@ -118,6 +118,18 @@ def test_a_cancel_reaches_a_running_tool(fleet, work_here, through):
     assert fleet.calls("r") == ["wait", "stopped"]
 
 
+def test_a_run_started_while_temporal_is_down_is_done_when_it_is_back(fleet, work_here, caplog):
+    fleet.runner.start("ship", run_id="before")
+    temporal().stop()
+    try:
+        assert fleet.runner.start("ship", run_id="during").status == "queued"
+    finally:
+        temporal().start()
+    assert "'during' is stored" in caplog.text
+    work_here()
+    assert [fleet.runner.wait(run_id).output for run_id in ("before", "during")] == [DONE, DONE]
+
+
 def test_a_stopped_worker_hands_its_runs_on(fleet, work_here):
     worker = fleet.add_worker("--drain", "0.1")
     fleet.runner.start("reserve wait ship", run_id="r")

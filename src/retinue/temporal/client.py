@@ -1,3 +1,4 @@
+import logging
 import re
 import threading
 import time
@@ -5,12 +6,21 @@ from datetime import timedelta
 
 from temporalio.client import Client
 from temporalio.common import WorkflowIDConflictPolicy
-from temporalio.service import RPCError, TLSConfig
+from temporalio.service import RPCError, RPCStatusCode, TLSConfig
 
 from retinue.core.errors import ConfigError, RetinueError
 from retinue.stores.sql.columns import KEY_LENGTH, pack
-from retinue.temporal.workflow import SILENCE, WAKE, WORKFLOW
+from retinue.temporal.workflow import WAKE, WORKFLOW
 
+log = logging.getLogger("retinue.temporal")
+
+_PASSING = (
+    RPCStatusCode.CANCELLED,
+    RPCStatusCode.DEADLINE_EXCEEDED,
+    RPCStatusCode.RESOURCE_EXHAUSTED,
+    RPCStatusCode.UNAVAILABLE,
+    RPCStatusCode.UNKNOWN,
+)
 _REPEAT_SECONDS = 60.0  # how long a run that has been handed over is trusted to be in Temporal's queue
 
 
@@ -51,7 +61,7 @@ class Temporal:
     def _queue(self, member: str) -> str:
         return self.task_queue or f"retinue-{pack(member)[:KEY_LENGTH]}"
 
-    async def _client(self) -> Client:
+    async def _client(self, outcome: str = "") -> Client:
         """A client belongs to no event loop, so one serves them all."""
         if self._connected is None:
             try:
@@ -59,7 +69,8 @@ class Temporal:
                     self.address, namespace=self.namespace, tls=self._tls, api_key=self._api_key
                 )
             except (RuntimeError, ValueError) as error:
-                raise self._explain(error, "Check that it is running, and the address, TLS and API key.") from None
+                advice = f"Check that it is running, and the address, TLS and API key. {outcome}"
+                raise self._explain(error, advice.rstrip()) from None
         return self._connected
 
     def _explain(self, error: BaseException, advice: str) -> RetinueError:
@@ -78,7 +89,8 @@ class Temporal:
                 del self._sent[oldest]
             if again and key in self._sent:
                 return
-        client, queue, packed = await self._client(), self._queue(member), pack(run_id)
+        stored = f"The run {run_id!r} is stored, and will be handed over later."
+        client, queue, packed = await self._client(stored), self._queue(member), pack(run_id)
         try:
             await client.start_workflow(
                 WORKFLOW,
@@ -88,11 +100,13 @@ class Temporal:
                 id_conflict_policy=WorkflowIDConflictPolicy.USE_EXISTING,
                 # A run that has never been claimed cannot be between a pause and a resume.
                 start_signal=WAKE if epoch else None,
-                task_timeout=SILENCE,
-                rpc_timeout=timedelta(seconds=10),
+                rpc_timeout=timedelta(seconds=5),
             )
         except RPCError as error:
-            raise self._explain(error, "The run is stored, and starts when Temporal takes it.") from None
+            if again or error.status not in _PASSING:
+                raise self._explain(error, stored) from None
+            log.warning("%s", self._explain(error, stored))  # an error would invite the caller to start a second run
+            return
         with self._sent_lock:
             self._sent[key] = now
 

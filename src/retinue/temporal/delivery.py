@@ -77,7 +77,7 @@ class Delivery:
     async def _beat(self) -> None:
         while True:
             await asyncio.sleep(1)
-            if self._station.healthy():
+            if self._station.healthy() and not activity.is_cancelled():
                 activity.heartbeat(self._finished, self._takers)
 
     def _give_back(self, why: str, seconds: float) -> ApplicationError:
@@ -146,14 +146,24 @@ class Delivery:
         """Whether the run has come to rest."""
         stop = asyncio.Event()
         running = asyncio.ensure_future(self._there(self._run(force, stop)))
+        running.add_done_callback(lambda _: running.cancelled() or running.exception())
         try:
             return await asyncio.shield(running)
         except asyncio.CancelledError:
             if not ((details := activity.cancellation_details()) and details.cancel_requested):
-                self._station.loop.call_soon_threadsafe(stop.set)
-                await asyncio.wait([running])
-            running.add_done_callback(lambda _: running.cancelled() or running.exception())
+                await self._wind_down(running, stop)
             raise
+
+    async def _wind_down(self, running: asyncio.Future[bool], stop: asyncio.Event) -> None:
+        # Temporal may have given us up only because it was slow itself. Stopping would waste the calls in flight,
+        # and the epoch stops us anyway once another worker takes the run. So only a shutdown stops it.
+        shutdown = asyncio.ensure_future(activity.wait_for_worker_shutdown())
+        while not (running.done() or shutdown.done()):
+            with suppress(asyncio.CancelledError):
+                await asyncio.wait([running, shutdown], return_when=asyncio.FIRST_COMPLETED)
+        shutdown.cancel()
+        self._station.loop.call_soon_threadsafe(stop.set)
+        await asyncio.wait([running])
 
     async def _run(self, force: bool, stop: asyncio.Event) -> bool:
         """On the runs' event loop. A run's own failure is in its journal, and is nothing for Temporal to retry."""

@@ -25,7 +25,7 @@ from retinue.temporal.workflow import ACTIVITY, RunWorkflow
 log = logging.getLogger("retinue.temporal")
 
 STALL_SECONDS = 120.0  # an event loop that is blocked for longer counts as a dead worker
-_RECOVER_SECONDS = 30.0
+_RECOVER_SECONDS = 15.0
 
 
 class Worker:
