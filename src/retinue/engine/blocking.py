@@ -4,6 +4,7 @@ import asyncio
 import atexit
 import concurrent.futures
 import contextlib
+import contextvars
 import functools
 import os
 import threading
@@ -16,12 +17,13 @@ P = ParamSpec("P")
 _EXIT_SECONDS = 10
 _lock = threading.Lock()
 _threads: list["_LoopThread"] = []
+# The loops that are stuck in the sync calls that led here. Waiting for one of them would never end.
+_blocked: contextvars.ContextVar[tuple[asyncio.AbstractEventLoop, ...]] = contextvars.ContextVar("blocked", default=())
 
 
 class _LoopThread(threading.Thread):
-    def __init__(self, level: int) -> None:
+    def __init__(self) -> None:
         super().__init__(name="retinue-loop", daemon=True)
-        self.level = level
         self.loop = asyncio.new_event_loop()
         self.start()
 
@@ -32,21 +34,29 @@ class _LoopThread(threading.Thread):
 
 def background_loop() -> asyncio.AbstractEventLoop:
     # A sync call from a hook or an async tool blocks the loop that it is on, so it takes the next one.
-    here = threading.current_thread()
-    level = here.level + 1 if isinstance(here, _LoopThread) else 0
+    here = asyncio._get_running_loop()
     with _lock:
-        while len(_threads) <= level:
-            _threads.append(_LoopThread(len(_threads)))
+        taken = [level for level, thread in enumerate(_threads) if thread.loop is here or is_blocked(thread.loop)]
+        level = taken[-1] + 1 if taken else 0
+        if level == len(_threads):
+            _threads.append(_LoopThread())
         return _threads[level].loop
+
+
+def is_blocked(loop: asyncio.AbstractEventLoop) -> bool:
+    """Whether this loop is waiting in a sync call for the code that asks."""
+    return loop in _blocked.get()
 
 
 def block_on(coroutine: Coroutine[Any, Any, T], loop: asyncio.AbstractEventLoop | None = None) -> T:
     """Run a coroutine, with the caller's context variables. Ctrl-C cancels it and waits for its clean-up."""
-    loop = loop or background_loop()
+    loop, here = loop or background_loop(), asyncio._get_running_loop()
     done: concurrent.futures.Future[tuple[Any, BaseException | None]] = concurrent.futures.Future()
     tasks: list[asyncio.Task[None]] = []
 
     async def run() -> None:
+        if here:
+            _blocked.set((*_blocked.get(), here))
         try:
             done.set_result((await coroutine, None))
         except BaseException as error:

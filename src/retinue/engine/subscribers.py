@@ -11,7 +11,7 @@ from typing import Any
 
 from retinue.core.errors import ConfigError, NotFoundError
 from retinue.core.events import Event
-from retinue.engine.blocking import block_on
+from retinue.engine.blocking import block_on, is_blocked
 from retinue.engine.tree import log
 from retinue.tools.function import is_async
 
@@ -64,10 +64,13 @@ class _Subscriber:
                 return
 
     async def _deliver_async(self) -> None:
+        task = asyncio.current_task()
         while self._queue:
             try:
                 await self._callback(self._queue.popleft())
-            except Exception:
+            except (Exception, asyncio.CancelledError) as error:
+                if isinstance(error, asyncio.CancelledError) and task and task.cancelling():
+                    raise
                 log.exception("The subscriber %r raised.", self._name)
 
     def _task_ended(self, task: asyncio.Task[None]) -> None:
@@ -83,7 +86,10 @@ class _Subscriber:
     async def flush(self) -> None:
         self._resume()
         while working := self.working:
+            if self._task and (is_blocked(loop := self._task.get_loop()) or not loop.is_running()):
+                return await self._deliver_async()  # its own task cannot, as after a sync `close` in async code
             await asyncio.wrap_future(working)
+            self._resume()
 
 
 class Subscribers:

@@ -156,9 +156,9 @@ class AgentLoop:
         if call.name not in self.routes:
             targets = ", ".join(name.removeprefix(TRANSFER) for name in self.routes if name != FINISH) or "nobody"
             wanted = call.name.removeprefix(TRANSFER)
-            raise _Slip(
-                f"it tried to hand off to {wanted!r}", f"You cannot hand off to {wanted}. You can reach: {targets}."
-            )
+            # By name, as whoever holds the conversation next will read this too.
+            correction = f"{self.agent.name}, you cannot hand off to {wanted}. You can reach: {targets}."
+            raise _Slip(f"it tried to hand off to {wanted!r}", correction)
         if call.name != FINISH:
             self.ctx.passed_on = True
             return text

@@ -14,6 +14,7 @@ from retinue.engine.context import fingerprint
 from retinue.engine.effects import decide
 from retinue.engine.member import Member, MemberOptions, Output, as_members
 from retinue.engine.scope import Contained, Scope
+from retinue.tools.function import can_take
 
 
 class Pipeline(Member[Output]):
@@ -27,14 +28,17 @@ class Pipeline(Member[Output]):
         super().__init__(name=name, **options)
 
     async def _act(self, ctx: Scope, input: Any) -> Any:
-        return await in_order(ctx, "p", self.members, input)
+        return (await in_order(ctx, "p", self.members, input))[0]
 
 
-async def in_order(ctx: Scope, prefix: str, members: Iterable[Member[Any]], value: Any) -> Any:
+async def in_order(ctx: Scope, prefix: str, members: Iterable[Member[Any]], value: Any) -> tuple[Any, bool]:
+    """The last output, and whether there was one. If every member failed, the value is still the input."""
+    answered = False
     for position, member in enumerate(members):
         output = await ctx.run_or_skip(f"{prefix}{position}", member, value)
-        value = value if isinstance(output, Contained) else output
-    return value
+        if not isinstance(output, Contained):
+            value, answered = output, True
+    return value, answered
 
 
 class Parallel(Member[dict[str, Any]]):
@@ -83,9 +87,12 @@ class Loop(Member[Output]):
         super().__init__(name=name, **options)
 
     async def _act(self, ctx: Scope, input: Any) -> Any:
-        task = input
+        task = output = input
         for count in range(self.max_rounds):
-            output = await in_order(ctx, f"r{count}.", self.members, task)
+            latest, answered = await in_order(ctx, f"r{count}.", self.members, task)
+            if not answered:
+                continue  # the round counts, but its task is no output for `until` to judge
+            output = latest
             if self.until and await is_met(ctx, f"u{count}", self.until, output):
                 return output
             task = f"{ctx.said.text}\n\nThe last round's result:\n{as_text(to_json(output))}"
@@ -109,6 +116,6 @@ def as_count(owner: str, name: str, value: int) -> int:
 
 
 def as_function(owner: str, name: str, value: Callable[..., Any] | None) -> Callable[..., Any] | None:
-    if value is not None and not callable(value):
-        raise ConfigError(f"{owner}: {name}= takes a function, not {value!r}.")
+    if value is not None and not (callable(value) and can_take(value, 1)):
+        raise ConfigError(f"{owner}: {name}= takes a function of one argument, not {value!r}.")
     return value

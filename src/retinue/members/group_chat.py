@@ -26,7 +26,7 @@ _MESSAGES_FOR_CHOOSING = 10
 class GroupChat(Member[Output]):
     """Members take turns, and each hears what the others said but not their tool calls. The last thing said is the output.
 
-    `speaker` and `until` functions get the conversation so far, as messages with `author` and `text`.
+    `speaker` and `until` functions get this run's conversation so far, as messages with `author` and `text`.
     """
 
     kind = "group_chat"
@@ -44,6 +44,8 @@ class GroupChat(Member[Output]):
     ) -> None:
         if speaker not in ("round_robin", "model") and not callable(speaker):
             raise ConfigError(f'{name}: speaker= takes "round_robin", "model" or a function, not {speaker!r}.')
+        if callable(speaker):
+            as_function(name, "speaker", speaker)
         self.members, self.speaker = as_members(name, members), speaker
         self.until, self.max_turns = as_function(name, "until", until), as_count(name, "max_turns", max_turns)
         self._calls_model = speaker == "model"
@@ -54,7 +56,7 @@ class GroupChat(Member[Output]):
         opened = len(conversation.messages) - 1
         for turn in range(self.max_turns):
             await ctx.take_messages(conversation, turn, f"w{turn}" if self.speaker != "round_robin" else f"g{turn}")
-            member = await self._choose(ctx, conversation, turn, member)
+            member = await self._choose(ctx, conversation, opened, turn, member)
             if isinstance(member, Agent):
                 others = ", ".join(other.name for other in self.members if other is not member)
                 briefing = f"You are {member.name}, in a group conversation with {others or 'the user'}."
@@ -73,7 +75,9 @@ class GroupChat(Member[Output]):
                 break
         return last
 
-    async def _choose(self, ctx: Scope, conversation: Conversation, turn: int, last: Member[Any] | None) -> Member[Any]:
+    async def _choose(
+        self, ctx: Scope, conversation: Conversation, opened: int, turn: int, last: Member[Any] | None
+    ) -> Member[Any]:
         in_turn = self.members[(self.members.index(last) + 1) % len(self.members) if last else 0]
         if self.speaker == "round_robin":
             return in_turn
@@ -83,7 +87,7 @@ class GroupChat(Member[Output]):
 
         async def choose(_: Step) -> str:
             return require_member(
-                self.name, "speaker=", await invoke(speaker, conversation.spoken()), self.members
+                self.name, "speaker=", await invoke(speaker, conversation.messages[opened:]), self.members
             ).name
 
         return require_member(self.name, "the journal", await decide(ctx, f"w{turn}", "speaker", choose), self.members)

@@ -67,7 +67,7 @@ class Handoff(Member[Output]):
         exits: dict[str, tuple[str, ...]] = dict.fromkeys(self._by_name, ())
         for key, targets in routes.items():
             source = require_member(name, "routes=", key, self.members).name
-            listed = [targets] if isinstance(targets, str | Member) else targets
+            listed = targets if isinstance(targets, Iterable) and not isinstance(targets, str) else [targets]
             exits[source] = tuple(
                 {require_member(name, f"the route from {source!r}", t, self.members).name: 0 for t in listed}
             )

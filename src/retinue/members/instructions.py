@@ -1,6 +1,5 @@
 """An agent's instructions: a template, or a function of `ctx`."""
 
-import inspect
 import re
 from collections.abc import Awaitable, Callable
 
@@ -10,6 +9,7 @@ from retinue.core.hooks import invoke
 from retinue.core.jsonio import as_text
 from retinue.core.values import copy_json
 from retinue.engine.tree import log
+from retinue.tools.function import can_take
 
 Source = str | Callable[[Context], str | Awaitable[str]]
 
@@ -21,7 +21,9 @@ class Instructions:
         if not isinstance(source, str) and not callable(source):
             raise ConfigError(f"{owner}: instructions= takes text or a function of ctx, not a {type(source).__name__}.")
         self._owner, self._source = owner, source
-        self._takes_ctx = callable(source) and bool(inspect.signature(source).parameters)
+        self._takes_ctx = callable(source) and can_take(source, 1)
+        if callable(source) and not (self._takes_ctx or can_take(source, 0)):
+            raise ConfigError(f"{owner}: an instructions function takes only ctx, as in `def instructions(ctx)`.")
         self._is_template = isinstance(source, str) and any(match[1] for match in _PLACEHOLDER.finditer(source))
         self._warned: set[str] = set()
 

@@ -1,6 +1,7 @@
 """Reads a model's text as an agent's output type."""
 
 import re
+from collections.abc import Iterator
 from typing import Any
 
 from retinue.core.errors import ConfigError
@@ -24,18 +25,28 @@ def object_schema(owner: str, what: str, annotation: Any, wrapper: str) -> Objec
 
 
 def read_output(text: str, annotation: Any, schema: ObjectSchema) -> Any:
-    """Raises ValueError, worded for the model."""
-    for candidate in (text, *_FENCED.findall(text), text[text.find("{") : text.rfind("}") + 1]):
+    """The first reading of the text that fits. Raises ValueError, worded for the model."""
+    problems = []
+    for data in _readings(text, schema):
+        try:
+            return validate(schema.unwrap(data), annotation)
+        except ValueError as error:
+            problems.append(explain(error))
+    raise ValueError(problems[0] if problems else "it is not JSON")
+
+
+def _readings(text: str, schema: ObjectSchema) -> Iterator[Any]:
+    # The first JSON alone is read, outermost first, so that a part of a wrong reply is not taken for the whole.
+    pairs = sorted(("{}", "[]") if schema.wrapper else ("{}",), key=lambda pair: text.find(pair[0]))
+    bracketed = [text[text.find(pair[0]) : text.rfind(pair[1]) + 1] for pair in pairs if pair[0] in text]
+    for candidate in (text, *_FENCED.findall(text), *bracketed):
         try:
             data = loads(candidate)
-            break
         except (ValueError, RecursionError):
             continue
-    else:
-        if not schema.wrapper:
-            raise ValueError("it is not JSON")
-        data = text.strip()  # a bare word may be all that an enum needs
-    try:
-        return validate(schema.unwrap(data), annotation)
-    except ValueError as error:
-        raise ValueError(explain(error)) from error
+        yield data
+        if isinstance(data, dict | list):
+            return
+        break
+    if schema.wrapper:
+        yield text.strip()  # a bare word may be all that an enum needs

@@ -49,7 +49,9 @@ def tool(function: Function | None = None, /, **options: Unpack[ToolOptions]) ->
     name = safe_name(options.get("name") or getattr(function, "__name__", None) or _name_of(inner))
     if (timeout := options.get("timeout")) is not None and not (is_number(timeout, whole=False) and timeout > 0):
         raise ConfigError(f"The tool {name!r} has timeout={timeout!r}. Give a number of seconds above 0.")
-    description, notes = _read_docstring(inspect.getdoc(inner) or "")
+    if inspect.isgeneratorfunction(inner) or inspect.isasyncgenfunction(inner):
+        raise ConfigError(f"The tool {name!r} yields, but must return its result. Report progress with ctx.emit.")
+    description, notes = _read_docstring(_docstring_of(function))
     signature = _Signature(name, function, notes)
     approval = options.get("requires_approval", False)
     return Tool(
@@ -73,10 +75,28 @@ def is_async(function: Function) -> bool:
     return inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(_innermost(function))
 
 
+def can_take(function: Function, count: int) -> bool:
+    """Whether it can be called with this many positional arguments, as far as its signature tells."""
+    try:
+        inspect.signature(function).bind(*[None] * count)
+    except TypeError:
+        return False
+    except ValueError:  # a built-in with no signature
+        pass
+    return True
+
+
 def _innermost(function: Function) -> Function:
     while isinstance(function, functools.partial):
         function = function.func
     return function if inspect.isroutine(function) or hasattr(function, "__wrapped__") else type(function).__call__
+
+
+def _docstring_of(function: Function) -> str:
+    while isinstance(function, functools.partial):
+        function = function.func
+    inner = _innermost(function)  # a callable object may be described on its `__call__` or on its class
+    return inspect.getdoc(inner if inner.__doc__ else function) or ""
 
 
 def _name_of(function: Function) -> str:
@@ -135,8 +155,10 @@ class _Signature:
                 continue
             self.hints[key] = hint
             default = ... if parameter.default is parameter.empty else parameter.default
-            described = Annotated[hint, Field(description=notes[key])] if key in notes else hint
-            self.fields[field := f"p{len(self.fields)}"] = key
+            texts = [item for item in getattr(hint, "__metadata__", ()) if isinstance(item, str)]
+            note = texts[-1] if texts else notes.get(key)
+            described = Annotated[hint, Field(description=note)] if note else hint
+            self.fields[field := f"p-{len(self.fields)}"] = key  # no parameter can have this name
             definitions[field] = (Annotated[described, Field(alias=key)], default)
         try:
             self.model = create_model(name, __config__=ConfigDict(extra="forbid"), **definitions)
@@ -152,6 +174,8 @@ class _Signature:
                 raise ConfigError(f"{where} has a type that cannot be found ({error}). Import it.") from error
         if parameter.name == "ctx":
             return Context
+        if parameter.name in ("self", "cls"):
+            raise ConfigError(f"{where} needs an object. Pass a bound method, as in tools=[tool(shop.refund)].")
         if type(parameter.default) in (str, int, float, bool):
             return type(parameter.default)
         raise ConfigError(f"{where} has no type, so it has no schema. Write it as, say, `{parameter.name}: str`.")
