@@ -94,10 +94,12 @@ class Access:
         """The caller's user id. None, where there is no authentication, is a caller who may see everything."""
         if self._authenticate is None:
             return None
+        found: object
         if inspect.iscoroutinefunction(self._authenticate):
             found = self._authenticate(request)
         else:
-            found = await run_in_threadpool(self._authenticate, request)
+            blocking: Callable[[Request], object] = self._authenticate
+            found = await run_in_threadpool(blocking, request)
         user_id = await found if inspect.isawaitable(found) else found
         if not user_id:
             message = "The credentials are missing or wrong. Send the header Authorization: Bearer TOKEN."

@@ -14,6 +14,7 @@ from retinue.server.service import Service
 
 _LINGER_SECONDS = 2  # for clients to read the last events, once the runs have drained
 _BACKLOG = 2048
+_IDLE_SECONDS = 75  # longer than clients and proxies keep a connection, so that none reuses one as it closes
 
 
 def bind(host: str, port: int) -> socket.socket:
@@ -44,7 +45,10 @@ class _Server(uvicorn.Server):
     """uvicorn waits for connections before it tells the app to stop, but a stream ends only when its run does."""
 
     def __init__(self, app: FastAPI, say: Callable[[str], None]) -> None:
-        super().__init__(uvicorn.Config(app, lifespan="off", ws="none", log_level="warning", backlog=_BACKLOG))
+        config = uvicorn.Config(
+            app, lifespan="off", ws="none", log_level="warning", backlog=_BACKLOG, timeout_keep_alive=_IDLE_SECONDS
+        )
+        super().__init__(config)
         self._service: Service = app.state.service
         self._say = say
         self._hurried = False
