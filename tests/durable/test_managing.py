@@ -57,12 +57,22 @@ def test_a_reused_run_id_gives_a_pause_or_a_failure_as_it_stands(make):
             runner.run(input, run_id="f")
 
 
+def test_a_run_id_of_another_members_is_refused(opened, file):
+    opened(obey, db=file).run("fine", run_id="r")
+    with pytest.raises(ConfigError, match="taken by a run of 'obey'"):
+        opened(agent(), db=file).run("go", run_id="r")
+
+
 def test_giving_up_on_a_reused_run_id_leaves_the_run_alone(make):
     gate = Gate()
     runner = make(agent(gate.then("done")))
     runner.start("go", run_id="r")
     with runner.run("go", run_id="r", stream=True) as stream:
-        next(iter(stream))
+        for _ in stream:
+            stream.cancel()
+    assert stream.result.status == "running"
+    with pytest.raises(TimeoutError):
+        asyncio.run(asyncio.wait_for(runner.run_async("go", run_id="r"), 0.02))
     gate.open()
     assert runner.wait("r").output == "done"
 

@@ -286,6 +286,20 @@ def test_finished_steps_replay_without_hooks_and_with_what_the_hooks_gave(make):
     assert results(clerk.model.requests[-1].messages) == ["[paid 5]"]
 
 
+def test_what_hooks_write_to_the_state_is_the_same_with_a_pause_as_without(make):
+    def count(name):
+        return lambda ctx, *_: ctx.state.update({name: ctx.state.get(name, 0) + 1})
+
+    names = ["before_run", "before_model", "after_model", "before_tool", "after_tool", "after_run"]
+    hooks = [Hooks(**{name: count(name) for name in names})]
+    pay = payer([], requires_approval=lambda amount: amount > 1)
+    runner = make(
+        inside("team", agent(call("pay", amount=1), "done", call("pay", amount=2), "done", tools=[pay])), hooks=hooks
+    )
+    straight = runner.run("go")
+    assert approve(runner, runner.run("go")).state == straight.state
+
+
 def test_two_resumes_at_once_run_an_approved_call_once(make):
     gate = Gate()
     runner = make(agent(call("work"), "done", tools=[gate.tool(requires_approval=True)]))

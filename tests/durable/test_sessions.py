@@ -314,6 +314,29 @@ def test_a_message_that_no_agent_read_is_kept_for_the_next_turn(make):
     assert texts(runner.history("s")) == ["go", "done", "psst"]
 
 
+def test_a_message_that_an_agent_in_a_pipeline_read_is_in_the_history(make):
+    gate = Gate()
+    runner = make(Pipeline(name="line", members=[agent(gate.then("first"), respond=echo)]))
+    run_id = runner.start("go", session_id="s").run_id
+    gate.reached()
+    runner.send(run_id, "psst")
+    gate.open()
+    runner.wait(run_id)
+    assert texts(runner.history("s")) == ["go", "psst", "re: psst"]
+
+
+def test_editing_what_was_read_from_a_session_does_not_change_it(make):
+    def remember(ctx: Context, amount: int) -> None:
+        """Remember."""
+        ctx.state["amounts"] = [amount]
+
+    runner = make(agent(call("remember", amount=1), respond=echo, tools=[remember]))
+    runner.run("go", session_id="s").state["amounts"].clear()
+    runner.history("s")[1].tool_calls[0].arguments.clear()
+    assert runner.run("again", session_id="s").state == {"amounts": [1]}
+    assert runner.member.model.requests[-1].messages[1].tool_calls[0].arguments == {"amount": 1}
+
+
 def test_storage_grows_in_a_line_with_history_and_state(opened, file):
     def remember(ctx: Context) -> None:
         """Remember."""

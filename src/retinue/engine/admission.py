@@ -3,6 +3,7 @@
 Whoever takes a lease uses it inside `holding`. One that leaked would block its run and its session until exit.
 """
 
+import asyncio
 import contextlib
 from collections.abc import AsyncIterator, Mapping
 from typing import Any
@@ -45,18 +46,31 @@ async def begin(attempt: Attempt, row: RunRow, request: RunRequest, entries: tup
 async def _rejoin(attempt: Attempt, row: RunRow) -> Result:
     """The run id is taken, so this is a retry of the call that took it."""
     host, attempt.run_id = attempt.host, row.run_id
+    if row.member != host.require_member().name:
+        raise ConfigError(f"The id {row.run_id!r} is taken by a run of {row.member!r}. Choose another run_id.")
     if row.status in ("queued", "running") and not is_going(row):
         with contextlib.suppress(BusyError):
             return await resume(attempt, row.run_id, None, {}, {})
-    if not attempt.background:
-        attempt.background = True  # it is someone else's run, so leaving does not cancel it
-        attempt.wake = attempt.begin().cancel
-        if attempt.reader:
-            async for event in follow(host.store, row, 0):
-                attempt.reader.put(event)
-                await attempt.reader.room()
-        row = await until_settled(host.store, row) or row
+    if not (attempt.background or attempt.stop_as):
+        watching = asyncio.create_task(_watch(attempt, row))
+        attempt.wake = watching.cancel  # it is someone else's run, so a cancel ends only the watching
+        try:
+            await asyncio.wait([watching])
+        finally:
+            watching.cancel()
+        if not watching.cancelled():
+            watching.result()
+        row = await host.find(row.run_id, None)
     return await host.result_of(row)
+
+
+async def _watch(attempt: Attempt, row: RunRow) -> None:
+    if reader := attempt.reader:
+        async with contextlib.aclosing(follow(attempt.host.store, row, 0)) as events:
+            async for event in events:
+                reader.put(event)
+                await reader.room()
+    await until_settled(attempt.host.store, row)
 
 
 async def resume(

@@ -50,22 +50,25 @@ def tell(conversation: Conversation, row: RunRow, records: Sequence[Record], *, 
     spoken = [record for record in records if record.event.run_id in voices]
     conversation.absorb(spoken)
     if request.kind not in _CONVERSING:
-        conversation.messages += _questions(records)
+        conversation.messages += _exchanges(records)
     if ended:
         conversation.close()
         _conclude(conversation.messages, row, spoken)
         conversation.messages += [Message("user", text) for _, text in unread(records)]
 
 
-def _questions(records: Iterable[Record]) -> Iterator[Message]:
-    """What a person was asked and replied, for a run that keeps no conversation of its own."""
+def _exchanges(records: Iterable[Record]) -> Iterator[Message]:
+    """What a person was asked, replied and sent, for a run that keeps no conversation of its own."""
     asked: set[str] = set()
-    for event in (record.event for record in records):
+    for record in records:
+        event = record.event
         if type(event) is e.InputRequestedEvent and event.request.question:
             asked.add(event.request.id)
             yield Message("assistant", event.request.question, event.path[-1])
         elif type(event) is e.InputAnsweredEvent and event.request_id in asked:
             yield Message("user", as_text(event.value))
+        elif type(event) is e.MessageEvent and record.shape:
+            yield event.message
 
 
 def _conclude(messages: list[Message], row: RunRow, records: Sequence[Record]) -> None:

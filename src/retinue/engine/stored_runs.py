@@ -4,8 +4,11 @@ import contextlib
 import os
 import time
 from collections.abc import AsyncGenerator, AsyncIterator, Iterator, Mapping
+from copy import deepcopy
 from datetime import timedelta
 from typing import Any, Generic, get_args
+
+from msgspec.structs import replace
 
 from retinue.core.errors import BusyError, ConfigError, NotFoundError, suggestion
 from retinue.core.events import Event
@@ -99,7 +102,11 @@ class StoredRuns(Generic[Output]):
         if session.open_run and view.turns == session.turns and (row := await store.get(session.open_run)):
             ended = not is_going(row) and row.status != "paused"
             tell(conversation := conversation.copy(), row, decode(row, await store.read(row.run_id)), ended=ended)
-        return conversation.messages[offset:][:limit]
+        # Later turns are sent these same messages, and a call's arguments are the one part that can be changed.
+        return [
+            replace(m, tool_calls=deepcopy(m.tool_calls)) if m.tool_calls else m
+            for m in conversation.messages[offset:][:limit]
+        ]
 
     async def events_async(
         self, run_id: str, *, user_id: str | None = None, after: int = 0, limit: int | None = None
