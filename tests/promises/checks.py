@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import random
 from collections import Counter
 
 from promises.trees import METADATA, TOKEN, Boom, Tree, history_fault
@@ -143,12 +144,13 @@ async def check_all(tree, runner, step):
     return result
 
 
-async def crash_everywhere(seed, every=1):
-    """Returns how many crash points it tried."""
+async def crash_everywhere(seed, most):
+    """Returns how many crash points it tried: all, or in a journal longer than `most`, that many at random."""
     tree, store = Tree(seed, pauses=True), DyingStore(None)
     runner = runner_for(tree, store)
     expected = await check_all(tree, runner, runner.run_async("go", **RUN))
-    cuts = range(seed % every, len(await store.read("r")), every)
+    cuts = range(len(await store.read("r")))
+    cuts = sorted(random.Random(seed).sample(cuts, min(most, len(cuts))))
     for cut in cuts:
         # Promise 10: the same definitions serve every run.
         tree.work.clear()

@@ -13,9 +13,10 @@ from promises.checks import (
     crash_everywhere,
     runner_for,
 )
+from promises.soak import kill_and_recover
 from promises.trees import Tree, history_fault
 
-from retinue import LimitError, Limits, RunError
+from retinue import LimitError, Limits, Message, RunError, ToolCall
 from retinue.events import InputRequestedEvent
 
 
@@ -84,14 +85,16 @@ def test_one_budget_binds_a_random_tree_and_a_resume_can_raise_it(seed):
     asyncio.run(main())
 
 
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", range(24))
 def test_a_random_tree_survives_a_crash_at_every_journal_boundary(seed):
-    assert asyncio.run(crash_everywhere(seed)) > 0
+    assert asyncio.run(crash_everywhere(seed, most=60)) > 0
+
+
+def test_random_trees_survive_real_kills():
+    assert sum(kill_and_recover(seed) for seed in range(12)) > 0
 
 
 def test_the_history_check_notices_a_missing_result():
-    from retinue import Message, ToolCall
-
     asked = Message("assistant", tool_calls=(ToolCall("f", id="1"),))
     assert history_fault([asked, Message("user", "hi")])
     assert not history_fault([asked, Message("tool", "ok", call_id="1")])

@@ -126,11 +126,49 @@ def thaw(data: Any, shape: Any) -> Any:
         case "bytes":
             return base64.b64decode(data)
         case str():
-            return validate(data, _find_class(shape))
+            return _rebuild(data, _find_class(shape))
         case ["dict", shapes, keys]:
             return {thaw(*keys[k]) if k in keys else k: thaw(item, shapes.get(k)) for k, item in data.items()}
     name, shapes = shape
     return _COLLECTIONS[name](map(thaw, data, shapes or [None] * len(data)))
+
+
+def _rebuild(data: Any, kind: Any) -> Any:
+    """The value has been through its validators once. If they would now change or refuse it, they are left out."""
+    try:
+        value = validate(data, kind)
+        if issubclass(kind, msgspec.Struct) or _dump(value) == data:
+            return value
+    except ValueError:
+        if issubclass(kind, msgspec.Struct):
+            raise
+        return _unchecked(kind).validate_json(msgspec.json.encode(data), by_name=True)
+    try:
+        return _unchecked(kind).validate_json(msgspec.json.encode(data), by_name=True)
+    except ValueError:  # its stored form is one that only its validators can read
+        return value
+
+
+@lru_cache(maxsize=256)
+def _unchecked(kind: Any) -> Any:
+    from pydantic_core import SchemaValidator
+
+    return SchemaValidator(_without_validators(adapter(kind).core_schema), _use_prebuilt=False)
+
+
+def _without_validators(node: Any) -> Any:
+    if type(node) in (list, tuple):
+        return type(node)(map(_without_validators, node))
+    if not isinstance(node, dict):
+        return node
+    if node.get("type") in ("function-before", "function-after", "function-wrap"):
+        module = getattr(node["function"]["function"], "__module__", None) or "pydantic"
+        if module.partition(".")[0] not in ("pydantic", "functools", *sys.stdlib_module_names):
+            return {**_without_validators(node["schema"]), **({"ref": node["ref"]} if "ref" in node else {})}
+    if node.get("type") in ("model", "dataclass"):
+        node = {key: item for key, item in node.items() if key != "post_init" or node["type"] == "model"}
+        node.pop("custom_init", None)
+    return {key: _without_validators(item) for key, item in node.items()}
 
 
 def validate(data: Any, annotation: Any) -> Any:

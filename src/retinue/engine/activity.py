@@ -27,6 +27,8 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 A = TypeVar("A", bound="Activity")
 
+_LEVELS_PER_TASK = 4
+
 
 class Activity:
     # Most steps leave most of these alone, so the defaults are the class's.
@@ -45,7 +47,8 @@ class Activity:
 
     def __init__(self, tree: Tree, scope: "Scope", parent: "Activity | None", key: str, past: Past | None) -> None:
         self.tree = tree
-        self.scope = scope
+        if scope is not self:  # a run is its own scope, by a property: a cycle would keep it from being freed
+            self.scope = scope
         self.parent = parent
         self.key = key
         self.past = past
@@ -199,7 +202,8 @@ class Activity:
 
     async def together(self, jobs: Sequence[Callable[[], Awaitable[T]]]) -> list[T]:
         """Run jobs at once. The first failure cancels the others, or waits for them if `on_error` says so."""
-        if len(jobs) <= 1:
+        # A lone job needs no task, except now and then: a deep stack of awaits is slow to wake, and can overflow.
+        if not jobs or (len(jobs) == 1 and len(self.scope.tallies) % _LEVELS_PER_TASK):
             return [await job() for job in jobs]
         failures: list[Exception] = []
 
@@ -306,9 +310,9 @@ async def attempt(activity: A, body: Callable[[A], Awaitable[T]]) -> T:
         if activity.writes:
             tree.state.undo(activity.writes)
         asked = activity.stopped or tree.stopping or (activity.task and activity.task.cancelling())
-        if isinstance(raised, asyncio.CancelledError) and asked:
+        if (isinstance(raised, asyncio.CancelledError) and asked) or tree.stopping == "paused":
             activity.interrupted()
-            raise
+            raise asyncio.CancelledError from None
         if not isinstance(raised, Exception | SystemExit | asyncio.CancelledError):
             tree.stopping, tree.fatal = tree.stopping or "abandoned", tree.fatal or raised  # as if the process had died
             tree.task.cancel()

@@ -76,7 +76,7 @@ class Attempt:
             if self.was_accepted:
                 log.warning("The run %s ended: %s", self.run_id, error)
         finally:
-            self._open, self._tree = False, None
+            self._open, self._tree, self.wake = False, None, None
             self.host.attempts.discard(self)
             if self.accepted:
                 self.accepted.set()
@@ -201,9 +201,7 @@ class Attempt:
         tree.bounds, tree.policy = {**host.settings.bounds, **request.limits}, request.on_error or host.settings.policy
         tree.history, tree.base_state, tree.holders = session.conversation, session.state, session.holders
         tree.reader, tree.live, tree.database = self.reader, self.background, getattr(host.store, "path", None)
-        tree.listeners = [self.reader.put] if self.reader else []
-        if host.subscribers.current or self.reader or self.background:
-            tree.listeners.append(host.subscribers.put)
+        tree.listeners = [self.reader.put, host.subscribers.put] if self.reader else [host.subscribers.put]
         past = None
         if records:
             for record in after_crash(records, tree.journal.index()):

@@ -91,7 +91,7 @@ class Step(Activity):
 
     @property
     def usage(self) -> Usage:
-        return self.tree.root.tally.usage()
+        return self.scope.tallies[0].usage()
 
     @property
     def read_only(self) -> bool:
@@ -144,11 +144,15 @@ class Step(Activity):
         if concurrency is not None and not is_number(concurrency, least=1):
             raise ConfigError(f"ctx.map(concurrency={concurrency!r}): give a whole number of at least 1.")
         here, inputs = self._here(), list(inputs)
-        slots = asyncio.Semaphore(concurrency or len(inputs))
+        segments = [here._segment(member, input, None) for input in inputs]
+        pasts = [past for segment in segments if (past := here.past_of(segment))]
+        ended = {past.segment for past in pasts if past.done or past.contained}
+        # A replay must reach every call that had begun, even if the concurrency has been lowered since.
+        slots = asyncio.Semaphore(max(concurrency or len(inputs), len(pasts) - len(ended)))
 
         async def one(segment: str, input: object) -> Any:
             try:
-                if here.past_of(segment):  # it had its slot, and a replay must reach it without waiting
+                if segment in ended:
                     return await here._call(segment, member, input)
                 async with slots:
                     return await here._call(segment, member, input)
@@ -156,7 +160,7 @@ class Step(Activity):
                 here.contain(segment, error)
                 return SKIPPED
 
-        outputs = await here.together([partial(one, here._segment(member, input, None), input) for input in inputs])
+        outputs = await here.together([partial(one, *call) for call in zip(segments, inputs, strict=True)])
         return [output for output in outputs if output is not SKIPPED]
 
     async def step(

@@ -1,5 +1,6 @@
 """A run's input, as it is stored and as its member gets it."""
 
+import contextlib
 from typing import Any
 
 from retinue.core.errors import ConfigError
@@ -64,6 +65,9 @@ def read_input(data: Any, shape: Any, member: Member[Any]) -> Any:
     try:
         if wanted is None or type(data) is wanted:
             return thaw(data, shape)
+        with contextlib.suppress(UnknownClass):
+            if shape is not None and isinstance(wanted, type) and type(value := thaw(data, shape)) is wanted:
+                return value
         try:
             return validate(data, wanted)
         except ValueError:

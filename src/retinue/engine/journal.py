@@ -66,7 +66,7 @@ class Journal:
             self._written(last)
 
     def close(self) -> None:
-        self.records, self._index = [], None
+        self.records, self._index, self._on_error = [], None, lambda _: None
 
     def _written(self, future: asyncio.Future[None]) -> None:
         if not future.cancelled() and (error := future.exception()):

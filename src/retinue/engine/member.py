@@ -1,6 +1,6 @@
 """Everything that can run is a member. A member is a definition: it holds nothing of any run."""
 
-from collections.abc import Coroutine, Iterable, Mapping
+from collections.abc import Coroutine, Iterable, Iterator, Mapping
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, Literal, Self, TypedDict, Unpack, cast, overload
 
@@ -84,6 +84,7 @@ class Member(Generic[Output]):
     def replace(self, **changes: Any) -> Self:
         """A copy with some arguments changed."""
         args, options = vars(self)["_arguments"]
+        options = {key: getattr(self, key) if isinstance(value, Iterator) else value for key, value in options.items()}
         return type(self)(*args, **{**options, **changes})
 
     def _typed(self, output: object) -> Output:

@@ -132,7 +132,7 @@ class Caller:
             await take_slots(step)
             step.check()
             self._announce(step, request)
-            deltas = _Deltas(step) if self._purpose == "reply" and (tree.listeners or tree.live) else None
+            deltas = _Deltas(step) if self._purpose == "reply" else None
             if response is None:
                 await tree.commit()
                 response = await model._complete(request, deltas if tree.reader or tree.live else None)

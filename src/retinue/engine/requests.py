@@ -28,18 +28,18 @@ async def ask_person(parent: Activity, segment: str, kind: RequestKind, **about:
     async def wait(activity: Activity) -> Record:
         tree = activity.tree
         if activity.past and activity.past.first:
-            request = activity.past.first.event.request
+            asked = activity.past.first.event
         else:
             request = Request(id=f"req_{os.urandom(6).hex()}", kind=kind, path=activity.scope.path, **about)
-            activity.write(Record(activity.event(InputRequestedEvent, activity.key, request=request)))
-        activity.waiting, tree.pending[request.id] = True, (activity.scope, request)
+            asked = activity.write(Record(activity.event(InputRequestedEvent, activity.key, request=request))).event
+        activity.waiting, tree.pending[asked.seq] = True, (activity.scope, asked.request)
         tree.watch()
         try:
             never: Record = await tree.loop.create_future()
             return never
         finally:
             if tree.stopping != "paused":
-                tree.pending.pop(request.id, None)
+                tree.pending.pop(asked.seq, None)
                 tree.unwatch()
 
     record = await perform(parent, segment, Activity, wait)

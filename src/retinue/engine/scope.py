@@ -15,6 +15,7 @@ from retinue.core.hooks import HookChain, invoke
 from retinue.core.jsonio import as_text
 from retinue.core.limits import RAISE, ErrorPolicy
 from retinue.core.messages import Message, ToolSpec
+from retinue.core.pauses import Request
 from retinue.core.usage import Usage
 from retinue.engine.activity import Activity, perform
 from retinue.engine.budget import Budget, Tally, tree_bounds
@@ -58,6 +59,7 @@ class Scope(Step):
     stamp: Place
     earlier: Conversation | None = None
     said: Message  # the input, as the message that opens a conversation
+    pending: dict[int, Request] | None = None  # at or beneath it, once the tree has paused
     passed_on = False  # it handed the conversation on, so its output is no answer
 
     def __init__(
@@ -92,6 +94,10 @@ class Scope(Step):
             self.budgets += (Budget(repr(member.name), member._bounds, self.tally, depth),)
         self.own_budgets = self.budgets[len(above.budgets) if above else 0 :]
         self._name(tree.row.run_id)
+
+    @property
+    def scope(self) -> "Scope":  # type: ignore[override]
+        return self
 
     def _name(self, run_id: str) -> None:
         row, above = self.tree.row, self.above
@@ -335,6 +341,12 @@ class Scope(Step):
         self.tree.observe(shown or record.event)
         return record
 
+    def await_answer(self, seq: int, request: Request) -> None:
+        self.pending = self.pending or {}
+        self.pending[seq] = request
+        if self.above:
+            self.above.await_answer(seq, request)
+
     def _before_end(self) -> None:
         if not self.above:
             self.tree.on_root(True)
@@ -358,7 +370,7 @@ class Scope(Step):
         self._before_end()
         event: e.Event
         if tree.stopping == "paused":
-            pending = tuple(request for scope, request in tree.pending.values() if self.tally in scope.tallies)
+            pending = tuple(request for _, request in sorted(self.pending.items())) if self.pending else ()
             event = self.event(e.RunPausedEvent, self.called_as, pending=pending, usage=usage)
         elif tree.stopping == "failed" and tree.fatal and not self.above:
             event = self.fatal_event(tree.fatal)

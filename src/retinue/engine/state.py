@@ -43,15 +43,27 @@ class Writer(Protocol):
     def reads(self) -> set[tuple[int, str]]: ...
 
 
+class _Nobody:
+    """Stands for the writer after the run has ended."""
+
+    store = None
+
+    def wrote(self, write: Write) -> None:
+        pass
+
+    def reads(self) -> set[tuple[int, str]]:
+        return set()
+
+
 current_writer: ContextVar[Any] = ContextVar("retinue_activity", default=None)
 
 
 class State:
-    def __init__(self, base: dict[str, Any], fallback: Writer) -> None:
+    def __init__(self, base: dict[str, Any], fallback: Any) -> None:
         self.base = {"state": base, "scratch": {}}
         self.root: _Dict = self.track(self.base, None, "")
         self.lock = threading.RLock()
-        self._fallback = fallback  # for a thread that a tool started itself, which has no context
+        self._fallback: Writer = fallback or _Nobody()  # for a thread that a tool started itself, which has no context
         self._log: list[Write] = []
         self._replayed: set[Write] = set()
         self._clock = 0

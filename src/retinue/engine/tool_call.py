@@ -21,7 +21,7 @@ from retinue.engine.requests import ask_person
 from retinue.engine.scope import Scope
 from retinue.tools.base import Tool
 
-_APPROVAL = "~approval"
+APPROVAL = "~approval"
 
 
 async def call_tool(
@@ -79,7 +79,7 @@ class _ToolStep(Step):
             return self._result(str(slip), "error")
         if not (past and past.starts and tool.delegates):
             await self.gate()
-        if (tool.requires_approval or self.past_of(_APPROVAL)) and (denial := await self._denial(tool, arguments)):
+        if (tool.requires_approval or self.past_of(APPROVAL)) and (denial := await self._denial(tool, arguments)):
             return self._result(denial, "denied")
         if past and not _is_repeatable(tool) and (answer := await settle_doubt(self, call.name, call.arguments)):
             return self._result(UNKNOWN, "unknown") if answer.approved is False else await self._done(answer.value)
@@ -92,14 +92,14 @@ class _ToolStep(Step):
 
     async def _denial(self, tool: Tool, arguments: dict[str, Any]) -> str | None:
         rule = tool.requires_approval
-        if callable(rule) and not self.past_of(_APPROVAL):
+        if callable(rule) and not self.past_of(APPROVAL):
 
             async def apply_rule(step: Step) -> bool:
                 return bool(await invoke(rule, step, arguments))
 
             if not await decide(self, "~rule", "requires_approval", apply_rule):
                 return None
-        answer = await ask_person(self, _APPROVAL, "approval", tool=self._asked.name, arguments=self._asked.arguments)
+        answer = await ask_person(self, APPROVAL, "approval", tool=self._asked.name, arguments=self._asked.arguments)
         if answer.approved:
             return None
         return "This call was denied, and was not run." + (f" Reason: {answer.value}" if answer.value else "")

@@ -93,7 +93,7 @@ class Tree:
         self.last_event: Event | None = None  # the root's end, which is published once it is durable
         self.stopping: Stop | None = None
         self.fatal: BaseException | None = None
-        self.pending: dict[str, tuple[Scope, Request]] = {}
+        self.pending: dict[int, tuple[Scope, Request]] = {}  # by the seq at which each was first asked
         # Until a replay has reached every step that the journal leads it to expect, nothing new may begin.
         self.replaying = bool(records)
         self.expected: set[Past] = set()
@@ -104,7 +104,9 @@ class Tree:
     @property
     def state(self) -> State:
         if self.made_state is None:
-            vars(self).setdefault("_state", State(self.base_state, self.root))  # atomic, as tools run in threads
+            vars(self).setdefault(
+                "_state", State(self.base_state, vars(self).get("root"))
+            )  # atomic, as tools run in threads
             self.made_state = vars(self)["_state"]
         return self.made_state
 
@@ -180,6 +182,8 @@ class Tree:
             if self.replaying:
                 return self.abort(self.mismatch(min(self.expected, key=lambda past: past.last_start)))
             if self.pending:
+                for seq, (scope, request) in self.pending.items():
+                    scope.await_answer(seq, request)
                 return self.stop("paused")
         self._watcher = None
 
@@ -198,8 +202,10 @@ class Tree:
         """Break the cycles, so that a finished run's memory is freed at once and not by a later collection."""
         self.journal.close()
         self.on_root = _ignore
-        del self.task
         self.root.task = None
+        del self.task
+        if self.made_state is None:  # else it is in a cycle anyway
+            del self.root
 
 
 def _ignore(_: object) -> None:

@@ -20,6 +20,7 @@ from retinue.engine.result import RunResult
 from retinue.engine.runner import Runner
 from retinue.engine.sent import request_sent
 from retinue.engine.sessions import SessionView
+from retinue.engine.tool_call import APPROVAL
 from retinue.stores.base import RunRow
 from retinue.stores.memory import MemoryStore
 from retinue.testing.recording import Address, StandIn, address_of, addresses, twin, until_cancelled
@@ -106,7 +107,8 @@ class _Recorded:
     async def result(self, activity: Activity, _: Callable[[], Awaitable[Any]]) -> Any:
         past = await self._find(activity, "a tool call or a step")
         address = address_of(activity)
-        self.reached.update(other for other in self.steps if other[: len(address)] == address)
+        inside = (other for other in self.steps if other[: len(address)] == address)
+        self.reached.update(other for other in inside if other[len(address) :] != (APPROVAL,))
         record = await self._outcome(activity, past)
         activity.writes = [w for child in past.children.values() for w in child.writes()] + (record.writes or [])
         activity.tree.state.replay(activity.writes)

@@ -29,6 +29,8 @@ CONTINUE = Message("user", "Continue.")
 # What an effort means to a model that takes a number of tokens.
 BUDGETS = {"none": 0, "minimal": 1024, "low": 2048, "medium": 8192, "high": 16_000, "xhigh": 24_000, "max": 24_000}
 
+_LONG = 8  # messages
+
 _encode = msgspec.json.Encoder().encode
 
 
@@ -86,6 +88,7 @@ class Codec(ABC):
             self._tag += f"@{url.netloc.rpartition('@')[2]}"
         if provider == "openrouter":
             self._tag += f"/{name.partition('/')[0]}"
+        self._list_tag = f"{self._tag} list"
 
     @classmethod
     def check(cls, owner: str, provider: str, settings: Settings) -> None:
@@ -128,9 +131,22 @@ class Codec(ABC):
         for message in messages:
             if message.reasoning:
                 message._wire[self._tag] = self._message(msgspec.structs.replace(message, reasoning=()))
+            message._wire.pop(self._list_tag, None)
         return before != self._encoded_messages(messages)
 
     def _encoded_messages(self, messages: list[Message]) -> list[bytes]:
+        """A long conversation's first message remembers the last request, so only what is new since is looked at."""
+        if len(messages) < _LONG:
+            return self._each_encoded(messages)
+        memory, rest = messages[0]._wire, messages[1:]
+        seen, encoded = memory.get(self._list_tag) or ([], [])
+        if not seen or rest[: len(seen)] != seen:
+            seen, encoded = [], self._each_encoded(messages[:1])
+        encoded = encoded + self._each_encoded(rest[len(seen) :])
+        memory[self._list_tag] = rest, encoded
+        return encoded[:]
+
+    def _each_encoded(self, messages: list[Message]) -> list[bytes]:
         tag = self._tag
         return [message._wire.get(tag) or message._wire.setdefault(tag, self._message(message)) for message in messages]
 

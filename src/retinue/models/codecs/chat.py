@@ -1,6 +1,7 @@
 """Requests to the Chat Completions API, with the departures of the providers that copy it."""
 
 import re
+from operator import attrgetter
 from typing import Any
 
 from msgspec.structs import replace
@@ -14,6 +15,7 @@ from retinue.models.codecs.chat_reply import ChatDecoder
 from retinue.models.codecs.schemas import prompted, strict_schema
 from retinue.models.settings import Settings
 
+_files_of = attrgetter("files")
 _ACKNOWLEDGED = b'{"role":"assistant","content":"OK."}'
 
 
@@ -38,7 +40,9 @@ class ChatCodec(Codec):
         parts = [b'{"role":"system","content":%b}' % encode(instructions)] if instructions else []
         parts += self._conversation(request.messages)
         tools = self._tools_field(self._encoded_tools(request.tools))
-        return b"".join((self._head(request, streaming), tools, b'"messages":[', b",".join(parts), b"]}"))
+        parts[0] = b'%b%b"messages":[%b' % (self._head(request, streaming), tools, parts[0])
+        parts[-1] += b"]}"
+        return b",".join(parts)  # a long conversation is copied once
 
     def _fields(self, request: ModelRequest, streaming: bool) -> dict[str, Any]:
         settings, provider = self._settings, self._provider
@@ -97,7 +101,7 @@ class ChatCodec(Codec):
         if self._host.alternates:
             messages = _alternating(messages)
         encoded = self._encoded_messages(messages)
-        if self._provider == "mistral" or any([message.files for message in messages]):  # noqa: C419
+        if self._provider == "mistral" or any(map(_files_of, messages)):
             encoded = self._bridged(messages, encoded)
         return encoded
 

@@ -1,0 +1,54 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python --constraint constraints.txt
+
+# Exported as written, so that make and the shell treat the message as text.
+ASK ?= When will order 1042 arrive?
+override ASK := $(value ASK)
+export ASK
+
+.PHONY: demo test test-local lint soak bench cluster
+
+demo: $(VENV)/$(if $(RETINUE_MODEL),.core,.local)
+	@$(BIN)/retinue run --model "$${RETINUE_MODEL:-local}" -- examples/support/desk.py:desk "$$ASK"
+
+test: $(VENV)/.dev
+	$(BIN)/pytest -q -n 3 --dist loadgroup
+
+test-local: $(VENV)/.dev
+	$(BIN)/pytest -m local
+
+lint: $(VENV)/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+soak: $(VENV)/.dev
+	cd tests && $(abspath $(BIN))/python -m promises.soak
+
+bench: $(VENV)/.dev
+	$(BIN)/python benchmarks/run.py
+	$(BIN)/python benchmarks/growth.py
+
+cluster: $(VENV)/.dev
+	$(BIN)/python scripts/cluster.py
+
+$(BIN)/uv:
+	@echo "Making a virtual environment in $(VENV)." >&2
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Retinue needs Python 3.11 or later: set PYTHON=.")'
+	@$(PYTHON) -m venv $(VENV)
+	@$(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt uv
+
+$(VENV)/.core: pyproject.toml constraints.txt | $(BIN)/uv
+	@$(INSTALL) -e . && touch $@
+
+$(VENV)/.local: pyproject.toml constraints.txt | $(BIN)/uv
+	@echo "Installing Retinue and llama.cpp (about 150 MB). The first run then downloads SmolLM3-3B: 1.9 GB, or" >&2
+	@echo "6.2 GB if it has to be converted. To use a hosted model instead, set RETINUE_MODEL=provider:model." >&2
+	@$(INSTALL) -e ".[local]" && touch $@
+
+$(VENV)/.dev: pyproject.toml constraints.txt | $(BIN)/uv
+	@echo "Installing Retinue, its extras and its test tools." >&2
+	@$(INSTALL) -e ".[dev]" && touch $@
