@@ -127,7 +127,7 @@ async def finish_all(runner, deadline):
 
 
 async def start_all(runner, run_ids, seconds):
-    """Runs arrive at an even rate, and wait while there is a backlog: Temporal's development server is easily swamped."""
+    """Runs arrive at an even rate, but wait for a backlog: Temporal's development server is easily swamped."""
     async with asyncio.TaskGroup() as starts:
         for n, run_id in enumerate(run_ids):
             while n % 5 == 0 and len(await runner.runs_async(status="queued", limit=BACKLOG)) == BACKLOG:

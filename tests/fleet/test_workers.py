@@ -16,6 +16,7 @@ from temporalio.client import Client
 
 from retinue import ConfigError, RetinueError, Runner, events
 from retinue.temporal import Temporal, Worker
+from retinue.temporal.delivery import Delivery
 
 pytestmark = pytest.mark.xdist_group("services")
 
@@ -128,6 +129,18 @@ def test_a_run_started_while_temporal_is_down_is_done_when_it_is_back(fleet, wor
     assert "'during' is stored" in caplog.text
     work_here()
     assert [fleet.runner.wait(run_id).output for run_id in ("before", "during")] == [DONE, DONE]
+
+
+def test_a_worker_that_temporal_gives_up_on_keeps_a_run_that_nobody_takes(fleet, work_here, monkeypatch):
+    given_up, wind_down = threading.Event(), Delivery._wind_down
+    monkeypatch.setattr(Delivery, "_wind_down", lambda *arguments: given_up.set() or wind_down(*arguments))
+    work_here()
+    fleet.runner.start("wait ship", run_id="r")
+    fleet.reach("r", "wait")
+    on_workflow(fleet, "r", lambda handle: handle.terminate())
+    fleet.until(given_up.is_set)
+    fleet.open("r")
+    assert fleet.runner.wait("r").output == DONE and fleet.calls("r") == ["wait", "ship"]
 
 
 def test_a_stopped_worker_hands_its_runs_on(fleet, work_here):
