@@ -225,3 +225,11 @@ def test_a_subscriber_that_raises_cancelled_error_still_gets_the_rest():
         runner.subscribe("fussy", fussy)
         assert list(runner.run("go", stream=True))
     assert endings(heard) == [("worker", "completed"), ("boss", "completed")]
+
+
+def test_a_stream_that_was_closed_unread_never_calls_a_model():
+    talker = agent("a", "ok")
+    with talker.run("go", stream=True) as stream:
+        pass
+    list(stream)
+    assert (stream.result.status, talker.model.requests) == ("cancelled", [])

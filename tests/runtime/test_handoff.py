@@ -150,3 +150,9 @@ def test_the_next_holder_hears_an_answer_as_its_after_model_hook_left_it():
     b = agent("b", "done")
     Handoff(name="desk", members=[agent("a", "Card 4111.", hooks=[redact]), b], on_answer="next").run("go")
     assert "Card ****." in sent(b)
+
+
+def test_a_call_that_only_slips_is_not_work():
+    members = [always(name, [call("nothing"), to(target)]) for name, target in ("ab", "ba")]
+    with pytest.raises(StuckError, match="a -> b"):
+        Handoff(name="desk", members=members).run("go")

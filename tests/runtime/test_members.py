@@ -305,3 +305,10 @@ def test_a_script_fails_on_an_extra_call_and_on_an_unused_reply():
     talker.run("go")
     with pytest.raises(AssertionError, match="never used"):
         talker.model.assert_done()
+
+
+def test_a_withheld_tool_is_never_forced():
+    tools = [tool(lambda: 1, name="write"), tool(lambda: 1, name="read", read_only=True)]
+    worker = agent("a", "ok", tools=tools, tool_choice="write", read_only=True)
+    worker.run("go")
+    assert worker.model.requests[0].tool_choice is None

@@ -248,3 +248,12 @@ def test_an_approval_predicate_takes_what_it_names(predicate, amount, status):
 
     model = ScriptedModel(call("pay", amount=amount), "ok")
     assert Agent(name="a", tools=[pay], model=model).run("go", dependencies={"cap": 100}).status == status
+
+
+@pytest.mark.parametrize("annotation", [Context, Context | None, Annotated[Context, "x"], "Context"])
+def test_the_context_is_found_by_its_type_under_any_name(annotation):
+    def where(place):
+        return place.path[0]
+
+    where.__annotations__["place"] = annotation
+    assert using(where).run("go").output == "worker"

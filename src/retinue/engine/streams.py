@@ -9,7 +9,7 @@ from typing import Any, Generic, Self
 from retinue.core.errors import ConfigError
 from retinue.core.events import Event
 from retinue.engine.attempt import Attempt
-from retinue.engine.blocking import background_loop, block_on
+from retinue.engine.blocking import background_loop, block_on, is_blocked
 from retinue.engine.member import Output
 from retinue.engine.result import RunResult
 from retinue.engine.tasks import wait_out
@@ -95,10 +95,9 @@ class _Handle(Generic[Output]):
         return self._attempt.begin()
 
     async def _stop(self) -> None:
-        if (task := self._attempt.task) and not task.done():
-            self._attempt.cancel()
-            if await wait_out([task]):
-                raise asyncio.CancelledError
+        self._attempt.cancel()  # one that was never read must not start later
+        if (task := self._attempt.task) and await wait_out([task]):
+            raise asyncio.CancelledError
 
 
 class AsyncStream(_Handle[Output]):
@@ -177,11 +176,12 @@ class Stream(_Handle[Output]):
 
     def close(self) -> None:
         """Cancel the run if it is still going, and wait until it has stopped."""
+        self._attempt.cancel()
         if (task := self._attempt.task) and not task.done():
-            self._attempt.cancel()
+            loop = task.get_loop()
             # The collector may call this on the run's own loop, or after that loop has stopped.
-            if task.get_loop().is_running() and asyncio._get_running_loop() is not task.get_loop():
-                block_on(self._stop(), task.get_loop())
+            if loop.is_running() and asyncio._get_running_loop() is not loop and not is_blocked(loop):
+                block_on(self._stop(), loop)
 
     def __enter__(self) -> Self:
         return self

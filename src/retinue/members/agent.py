@@ -10,7 +10,7 @@ from retinue.core.limits import is_number
 from retinue.engine.member import Member, MemberOptions
 from retinue.engine.scope import Scope
 from retinue.engine.tree import log
-from retinue.members.agent_loop import AgentLoop
+from retinue.members.agent_loop import CHOICES, AgentLoop
 from retinue.members.history import History
 from retinue.members.instructions import Instructions, Source
 from retinue.members.outputs import object_schema
@@ -66,7 +66,7 @@ class Agent(Member[Answer]):
         self._schema = None if self.output_type is None else object_schema(name, "output_type", output_type, "result")
         self._toolsets = tuple(tool for tool in self.tools if isinstance(tool, Toolset))
         self._fixed = by_name(name, [*(tool for tool in self.tools if isinstance(tool, Tool)), *self._own_tools()])
-        choices = ["auto", "none", "required", *self._fixed]
+        choices = [*CHOICES, *self._fixed]
         if tool_choice is not None and tool_choice not in choices and not self._toolsets:
             raise ConfigError(
                 f"{name}: tool_choice={tool_choice!r} is not one of its tools.{suggestion(tool_choice, choices)}"

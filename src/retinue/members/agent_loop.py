@@ -4,7 +4,7 @@ import re
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from retinue.core.errors import StuckError, suggestion
+from retinue.core.errors import ConfigError, StuckError, suggestion
 from retinue.core.events import ModelCallCompletedEvent
 from retinue.core.messages import ModelRequest, ToolCall
 from retinue.core.values import validate
@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 
 TRANSFER = "transfer_to_"
 FINISH = "finish"
+CHOICES = ("auto", "none", "required")
 
 _GO_ON: Any = object()
 _WRITTEN_CALL = re.compile(
@@ -88,11 +89,19 @@ class AgentLoop:
             instructions=instructions,
             messages=self.window.messages() if self.window else self.conversation.messages,
             tools=self.specs,
-            tool_choice=agent.tool_choice
-            if self.specs and (not self.has_called or agent.tool_choice == "none")
-            else None,
-            output_schema=agent._schema and agent._schema.schema,
+            tool_choice=self._tool_choice(),
+            output_schema=agent._schema.schema if agent._schema else None,
         )
+
+    def _tool_choice(self) -> str | None:
+        choice = self.agent.tool_choice
+        if choice is None or not self.specs or (self.has_called and choice != "none"):
+            return None
+        if choice in CHOICES or choice in self.tools:
+            return choice
+        if choice in self.all_tools:
+            return None  # it is withheld here, and a provider refuses to force a tool that it is not offered
+        raise ConfigError(f"tool_choice={choice!r} is not one of its tools.{suggestion(choice, self.tools)}")
 
     def _is_routing(self, call: ToolCall) -> bool:
         return call.name in self.routes or (
@@ -148,7 +157,7 @@ class AgentLoop:
         ):
             raise self.ctx.error(
                 StuckError,
-                f"It called {this_round[0][0]} {self.repeats} times in a row with the same arguments and the same result. "
+                f"It called {this_round[0][0]} {self.repeats} times in a row with the same arguments and result. "
                 "If that is meant, as in polling, raise Limits(repeats=...).",
             )
 

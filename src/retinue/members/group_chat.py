@@ -24,7 +24,7 @@ _MESSAGES_FOR_CHOOSING = 10
 
 
 class GroupChat(Member[Output]):
-    """Members take turns, and each hears what the others said but not their tool calls. The last thing said is the output.
+    """Members take turns, and each hears the others' words but not their tool calls. The last said is the output.
 
     `speaker` and `until` functions get this run's conversation so far, as messages with `author` and `text`.
     """

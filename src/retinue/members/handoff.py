@@ -109,9 +109,10 @@ class Handoff(Member[Output]):
         idle = [holder.name]  # who has held it since anything was done
         while turns_left:
             turn, turns_left = turn + 1, turns_left - 1
+            before = len(conversation.messages)
             target, output, answered = await self._hold(ctx, conversation, turn, holder, sender)
-            if conversation.worked or answered:
-                idle, conversation.worked = [holder.name], False
+            if answered or any(m.role == "tool" and not m.is_error for m in conversation.messages[before:]):
+                idle = [holder.name]
             if answered:
                 mode = "finish" if conversation.route else self.on_answer[holder.name]
                 target = self._next(holder) if mode == "next" else None

@@ -110,4 +110,5 @@ class Window:
 
 def _line(message: Message) -> str:
     calls = "".join(f" [calls {call.name} with {as_text(call.arguments)}]" for call in message.tool_calls)
-    return f"{f'result of {message.tool}' if message.role == 'tool' else message.author or message.role}: {message.text}{calls}"
+    speaker = f"result of {message.tool}" if message.role == "tool" else message.author or message.role
+    return f"{speaker}: {message.text}{calls}"

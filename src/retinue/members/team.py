@@ -42,7 +42,7 @@ class Team(Agent[Answer]):
         **options: Unpack[MemberOptions],
     ) -> None:
         self.members = as_members(name, members)
-        if isinstance(verbatim, bool):
+        if not isinstance(verbatim, Iterable):
             verbatim = [member.name for member in self.members if verbatim]
         names = [verbatim] if isinstance(verbatim, str) else verbatim
         self._verbatim = frozenset(_tool_name(require_member(name, "verbatim=", n, self.members)) for n in names)

@@ -18,6 +18,8 @@ from retinue.tools.schema import schema_of
 
 Function = Callable[..., Any]
 
+_WRAPPERS = (Annotated, typing.Union, types.UnionType)
+
 
 class ToolOptions(TypedDict, total=False):
     name: str
@@ -150,7 +152,7 @@ class _Signature:
             if parameter.kind is parameter.POSITIONAL_ONLY:
                 self.positional.append(key)
             hint = self._hint(parameter, where)
-            if hint is Context or Context in typing.get_args(hint):
+            if hint is Context or (typing.get_origin(hint) in _WRAPPERS and Context in typing.get_args(hint)):
                 self.context = key
                 continue
             self.hints[key] = hint
