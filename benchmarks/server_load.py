@@ -92,9 +92,9 @@ async def drive(http: aiohttp.ClientSession, run: Run, posting: asyncio.Semaphor
     run.ended = time.monotonic()
 
 
-async def intact(http: aiohttp.ClientSession, run: Run) -> bool:
+async def intact(http: aiohttp.ClientSession, run: Run, reading: asyncio.Semaphore) -> bool:
     """Whether the client got its own answer, and exactly the events that the journal has."""
-    async with http.get(f"/v1/runs/{run.id}/events") as response:
+    async with reading, http.get(f"/v1/runs/{run.id}/events") as response:
         stored = [int(id) for id in re.findall(r"^id: (\d+)$", await response.text(), re.MULTILINE)]
     return run.last["type"] == "run_completed" and run.last["output"].endswith(run.task) and run.event_ids == stored
 
@@ -133,7 +133,7 @@ async def measure(url: str, server: psutil.Process, provider: Provider, options:
             peak = max(peak, megabytes())
         cpu = sum(server.cpu_times()[:2]) - cpu
         errors = [task.exception() for task in tasks if task.exception()]
-        lost = sum([not run.ended or not await intact(http, run) for run in runs])
+        lost = len(runs) - sum(await asyncio.gather(*(intact(http, run, posting) for run in runs if run.ended)))
 
     delays = [delay for run in runs for delay in run.word_delays]
     floor = 2 * options.words * options.interval
