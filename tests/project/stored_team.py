@@ -1,4 +1,4 @@
-"""The team whose runs are in format_1.db. `python stored_team.py FILE` wrote that file, which must never be rewritten."""
+"""The team whose runs are in format_1.db. `python stored_team.py FILE` wrote it. Never rewrite it."""
 
 import contextlib
 import os

@@ -97,8 +97,8 @@ class Context(Protocol):
     ) -> Any:
         """Call a function once, and store its result for any resume."""
 
-    async def ask(self, question: str) -> Any:
-        """Pause the run until a person replies."""
+    async def ask(self, question: str, *, key: str | None = None) -> Any:
+        """Pause the run until a person replies. Give a `key` if the wording may differ when the run is resumed."""
 
     def emit(self, name: str, data: object = None) -> None:
         """Put a `CustomEvent` in the stream."""

@@ -31,6 +31,8 @@ class ConfigError(RetinueError):
 class RunError(RetinueError):
     """A run failed. `path` names the member that failed, and `__cause__` is the original exception."""
 
+    _in_tool_hook = False
+
     def __init__(self, message: str, *, path: tuple[str, ...] = (), run_id: str = "") -> None:
         super().__init__(message)
         self.path = path

@@ -17,6 +17,7 @@ class Failure(Struct, frozen=True, kw_only=True, omit_defaults=True):
     module: str = ""
     status: int | None = None
     kind: str | None = None
+    in_tool_hook: bool = False
 
     def __str__(self) -> str:
         return f"{' > '.join(self.path)}: {self.message}"
@@ -38,6 +39,7 @@ def failure_of(error: RunError) -> Failure:
         module=type(cause).__module__,
         status=cause.status if isinstance(cause, ModelError) else None,
         kind=cause.kind if isinstance(cause, ModelError) else None,
+        in_tool_hook=error._in_tool_hook,
     )
 
 
@@ -49,7 +51,7 @@ def error_of(failure: Failure, run_id: str) -> RunError:
     if kind is not None and issubclass(kind, RunError) and not failure.detail:
         return kind(failure.message, path=failure.path, run_id=run_id)
     error = RunError(failure.message, path=failure.path, run_id=run_id)
-    error.__cause__ = _rebuild(kind, failure)
+    error.__cause__, error._in_tool_hook = _rebuild(kind, failure), failure.in_tool_hook
     return error
 
 

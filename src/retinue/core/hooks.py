@@ -10,6 +10,14 @@ from retinue.core.errors import ConfigError
 from retinue.core.messages import ModelRequest, ModelResponse, ToolCall
 
 _Reply = ModelResponse | Awaitable[ModelResponse | None] | None
+_PARAMETERS = {
+    "before_run": "ctx, input",
+    "after_run": "ctx, output",
+    "before_model": "ctx, request",
+    "after_model": "ctx, response",
+    "before_tool": "ctx, call",
+    "after_tool": "ctx, call, result",
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,8 +33,20 @@ class Hooks:
 
     def __post_init__(self) -> None:
         for field in fields(self):
-            if (hook := getattr(self, field.name)) is not None and not callable(hook):
-                raise ConfigError(f"Hooks({field.name}=...) takes one function, not a {type(hook).__name__}.")
+            parameters = _PARAMETERS[field.name]
+            if (hook := getattr(self, field.name)) is not None and not can_take(hook, parameters.count(",") + 1):
+                raise ConfigError(f"Hooks({field.name}=...) takes one function of ({parameters}), not {hook!r}.")
+
+
+def can_take(function: Any, count: int) -> bool:
+    """Whether this is a function that can be called with so many positional arguments."""
+    try:
+        inspect.signature(function).bind(*[None] * count)
+    except TypeError:
+        return False
+    except ValueError:
+        pass  # a built-in that does not say
+    return True
 
 
 def as_hooks(hooks: Hooks | Iterable[Hooks] | None) -> tuple[Hooks, ...]:

@@ -8,6 +8,7 @@ import dataclasses
 import enum
 import math
 import sys
+import types
 import weakref
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any
@@ -193,6 +194,11 @@ def _find_class(name: str) -> type:
                 found = getattr(found, part, None)
     if found is None:
         found = next((kind for kind in list(_seen.values()) if kind.__qualname__ == qualified), None)
+    if found is None and module == "__main__":
+        homes = [vars(home) for home in list(sys.modules.values()) if isinstance(home, types.ModuleType)]
+        defined = [home[qualified] for home in homes if isinstance(home.get(qualified), type)]
+        candidates = {kind for kind in defined if _is_storable(kind)}
+        found = candidates.pop() if len(candidates) == 1 else None
     if not isinstance(found, type) or not _is_storable(found):
         raise UnknownClass(f"the class {qualified} of {module} is not loaded")
     return found

@@ -38,6 +38,7 @@ class Activity:
     stopped = False
     started = False  # its start is in the stream, so its end must be
     effect_unknown = False
+    in_tool_hook = False
     unusable: Usage | None = None
     writes: list[Write] | None = None
     raised: dict[str, RunError] | None = None  # failures handed to its code, by segment
@@ -170,7 +171,7 @@ class Activity:
             if known.__cause__ is error:
                 return known
         wrapped = self.scope.error(RunError, f"{self.label}{describe(error)}")
-        wrapped.__cause__ = error
+        wrapped.__cause__, wrapped._in_tool_hook = error, self.in_tool_hook
         return wrapped
 
     def failed(self, error: RunError) -> None:
@@ -186,7 +187,7 @@ class Activity:
         """Apply `on_error` to a failed step: raise its error, or return "report" or "ignore"."""
         past = self.past_of(segment)
         action = past.contained.action if past and past.contained else self.scope.policy.action
-        if action == "raise" or self.scope.breached():
+        if action == "raise" or self.scope.must_fail(error):
             raise error
         self.note_contained(segment, error, action)
         return action
@@ -262,6 +263,7 @@ async def perform(
         ended = past.done or past.failure
         retries = not past.done and not past.contained and past.failures <= policy.retries
         retries = retries and (repeatable or not past.in_doubt)
+        retries = retries and not (ended and parent.scope.must_fail(error_of(ended.event.error, tree.row.run_id)))
         tree.visit(past, enters=enters and (not ended or retries))
         if ended and not retries:
             if writes := list(past.writes()):
@@ -275,7 +277,7 @@ async def perform(
             return await attempt(make(tree, parent.scope, parent, key, past), body)
         except RunError as error:
             failures += 1
-            if failures > policy.retries or parent.scope.breached():
+            if failures > policy.retries or parent.scope.must_fail(error):
                 raise
             past = tree.journal.index().find(parent.scope.run_id, key)
             if past.in_doubt and not repeatable:
@@ -310,7 +312,14 @@ async def attempt(activity: A, body: Callable[[A], Awaitable[T]]) -> T:
         if activity.writes:
             tree.state.undo(activity.writes)
         asked = activity.stopped or tree.stopping or (activity.task and activity.task.cancelling())
-        if (isinstance(raised, asyncio.CancelledError) and asked) or tree.stopping == "paused":
+        if (
+            isinstance(raised, Exception)
+            and tree.stopping
+            and (tree.stopping == "paused" or activity is activity.scope)
+        ):
+            log.warning("%s raised while it was being stopped.", " > ".join(activity.scope.path), exc_info=raised)
+            raised = asyncio.CancelledError()
+        if isinstance(raised, asyncio.CancelledError) and asked:
             activity.interrupted()
             raise asyncio.CancelledError from None
         if not isinstance(raised, Exception | SystemExit | asyncio.CancelledError):

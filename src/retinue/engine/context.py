@@ -181,13 +181,13 @@ class Step(Activity):
             cause = error.__cause__
         raise cause  # as a call of the function itself would
 
-    async def ask(self, question: str) -> Any:
+    async def ask(self, question: str, *, key: str | None = None) -> Any:
         from retinue.engine.requests import ask_person
 
         if not isinstance(question, str):
             raise ConfigError(f"ctx.ask takes text, not a {type(question).__name__}.")
         here = self._here()
-        segment = here.numbered("q" + fingerprint(question))
+        segment = here.numbered("q" + fingerprint(key, question if key is None else None))
         return (await ask_person(here, segment, "question", tool=here.tool_name, question=question)).value
 
     def emit(self, name: str, data: object = None) -> None:

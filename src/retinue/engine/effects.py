@@ -8,7 +8,7 @@ from typing import Any
 
 from retinue.core.errors import OutcomeUnknownError, ReplayError, RetinueError
 from retinue.core.events import InputAnsweredEvent, StepCompletedEvent, StepStartedEvent
-from retinue.core.values import UnknownClass, Unstorable, adapter, explain, freeze, thaw, to_json, validate
+from retinue.core.values import UnknownClass, Unstorable, adapter, explain, freeze, remember, thaw, to_json, validate
 from retinue.engine.activity import Activity, perform
 from retinue.engine.context import Step
 from retinue.engine.records import Record
@@ -39,6 +39,8 @@ def declared(function: Callable[..., Any], annotation: Any) -> Any:
             return None
         if hint not in (int, float, bool, dict, list) and not hasattr(hint, "__struct_fields__"):
             adapter(hint)
+        if isinstance(hint, type):
+            remember(hint)
     except Exception:  # a name that is imported only for type checking, or a class with no schema
         return None
     return hint

@@ -5,7 +5,7 @@ import time
 from collections.abc import Awaitable, Callable
 from typing import Any, Literal
 
-from msgspec.structs import replace
+from msgspec.structs import force_setattr, replace
 
 from retinue.core import events as e
 from retinue.core.errors import ConfigError, ModelError
@@ -149,6 +149,10 @@ class Caller:
 
     async def _before(self, step: Step, request: ModelRequest) -> ModelResponse | None:
         request.messages, request.metadata = list(request.messages), copy_json(step.metadata)
+        for message in request.messages:  # the conversation's own, which a hook must not change
+            for call in message.tool_calls:
+                if type(call.arguments) is dict:
+                    force_setattr(call, "arguments", read_only(call.arguments, "arguments"))
         for hook in self._scope.hooks.before_model:
             if (response := await invoke(hook, step, request)) is not None:
                 return replace(_as_response(response, "before_model"), usage=NO_USAGE)

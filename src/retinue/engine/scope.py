@@ -115,8 +115,9 @@ class Scope(Step):
     def error(self, kind: type[E], message: str) -> E:
         return kind(message, path=self.path, run_id=self.tree.row.run_id)
 
-    def breached(self) -> bool:
-        return any(budget.breach for budget in self.budgets)
+    def must_fail(self, error: RunError) -> bool:
+        """Whether a step's failure is beyond retrying or containing here: a limit is spent, or a guardrail raised."""
+        return any(budget.breach for budget in self.budgets) or (error._in_tool_hook and error.path == self.path)
 
     def breach(self, budget: Budget, limit: str, detail: str = "") -> Exception:
         budget.breach = budget.breach or self.error(LimitError, detail + budget.describe(limit))

@@ -22,6 +22,7 @@ from retinue.engine.scope import Scope
 from retinue.tools.base import Tool
 
 APPROVAL = "~approval"
+_HOOKED = "~hooked"
 
 
 async def call_tool(
@@ -111,10 +112,14 @@ class _ToolStep(Step):
         result = None
         if not (resumed and tool.delegates):
             for hook in scope.hooks.before_tool:
-                if (result := await invoke(hook, self, self._shown())) is not None:
+                if (result := await self._hook(hook)) is not None:
                     break
         if not tool.delegates:
             await take_slots(self)
+        elif hooked := self.past_of(_HOOKED):
+            self.tree.state.replay(hooked.writes())
+        elif self.writes:  # a resume will not run the hooks again, so what they wrote is kept now
+            self.finish(Record(self.event(e.StepCompletedEvent, self.inner(_HOOKED), name="before_tool"), "private"))
         self.check()
         self.started = True
         self.write(
@@ -133,8 +138,13 @@ class _ToolStep(Step):
         await self.wrap_up()
         return result
 
-    def _shown(self) -> ToolCall:
-        return replace(self._asked, arguments=read_only(self._asked.arguments, "arguments"))
+    async def _hook(self, hook: Callable[..., Any], *result: Any) -> Any:
+        shown = replace(self._asked, arguments=read_only(self._asked.arguments, "arguments"))
+        try:
+            return await invoke(hook, self, shown, *result)
+        except Exception:
+            self.label, self.in_tool_hook = f"a hook on the tool {shown.name!r} raised ", True
+            raise
 
     async def _done(self, result: Any) -> Record:
         if not self.scope.hooks.after_tool:
@@ -149,9 +159,8 @@ class _ToolStep(Step):
         return await self._after(await restored(self, data, shape))
 
     async def _after(self, result: Any) -> Record:
-        self.label = f"a hook after the tool {self._asked.name!r} raised "
         for hook in self.scope.hooks.after_tool:
-            if (replacement := await invoke(hook, self, self._shown(), result)) is not None:
+            if (replacement := await self._hook(hook, result)) is not None:
                 result = replacement
         await self.wrap_up()
         return self._result(result, "ok")
