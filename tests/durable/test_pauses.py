@@ -13,6 +13,7 @@ from retinue import (
     Outcome,
     Parallel,
     PausedError,
+    RetinueError,
     RunError,
     ask_user,
     events,
@@ -286,3 +287,44 @@ def test_a_map_asks_for_every_item_within_its_concurrency(make):
         assert len(result.pending) <= 2
         result = runner.resume(result.run_id, answers={result.pending[-1].id: result.pending[-1].question})
     assert result.output == ["a?", "a?", "b?", "c?", "d?"]
+
+
+def test_a_task_that_wakes_just_as_the_tree_looks_idle_is_not_left_out():
+    @workflow
+    async def flow(ctx, delay):
+        async def late():
+            await asyncio.sleep(delay)
+            return await ctx.ask("late")
+
+        return await asyncio.gather(ctx.ask("early"), late())
+
+    async def main():
+        return [len((await flow.run_async((n % 30 + 1) * 1e-5)).pending) for n in range(300)]
+
+    assert set(asyncio.run(main())) == {2}
+
+
+def test_a_tool_that_timed_out_is_in_doubt(make):
+    runner = make(agent(call("work"), "done", tools=[Gate().tool(timeout=0.01)]))
+    with pytest.raises(RunError) as failure:
+        runner.run("go")
+    paused = runner.resume(failure.value.run_id)
+    assert [request.kind for request in paused.pending] == ["in_doubt"]
+    assert approve(runner, paused, Outcome("worked")).output == "done"
+
+
+@pytest.mark.parametrize(("answer", "output"), [(True, "ran"), (Outcome("found"), "found"), (False, "unknown")])
+def test_a_step_in_doubt_is_run_again_given_its_result_or_raises(answer, output, make):
+    @workflow
+    async def flow(ctx, input):
+        try:
+            return await ctx.step(str, "ran")
+        except RetinueError as error:
+            return str(error)
+
+    runner = make(flow)
+    run_id = runner.run("go").run_id
+    started = next(event for event in runner.events(run_id) if isinstance(event, events.StepStartedEvent))
+    paused = runner.fork(run_id, at=started.seq)
+    assert paused.pending[0].arguments == {"args": ["ran"]}
+    assert approve(runner, paused, answer).output.endswith(output)

@@ -14,7 +14,7 @@ from retinue.core.jsonio import dumps
 from retinue.engine.attempt import Attempt
 from retinue.engine.budget import Bounds
 from retinue.engine.conversation import opening
-from retinue.engine.following import follow, is_going, mailbox, until_settled
+from retinue.engine.following import follow, is_going, mailbox, poll_seconds, until_settled
 from retinue.engine.inputs import answer_in, read_input
 from retinue.engine.journal import Journal
 from retinue.engine.records import Record, RunRequest, read_outcome, read_request
@@ -24,8 +24,6 @@ from retinue.engine.state import current_writer
 from retinue.stores.base import Ending, Entry, Lease, RunRow, SessionRow, session_topic
 
 Result = RunResult[Any]
-
-_SESSION_POLL = 0.1
 
 
 async def begin(attempt: Attempt, row: RunRow, request: RunRequest, entries: tuple[Entry, ...] = ()) -> Result:
@@ -66,11 +64,11 @@ async def _rejoin(attempt: Attempt, row: RunRow) -> Result:
 
 async def _watch(attempt: Attempt, row: RunRow) -> None:
     if reader := attempt.reader:
-        async with contextlib.aclosing(follow(attempt.host.store, row, 0)) as events:
+        async with contextlib.aclosing(follow(attempt.host.store, row, 0, attempt.host.owned)) as events:
             async for event in events:
                 reader.put(event)
                 await reader.room()
-    await until_settled(attempt.host.store, row)
+    await until_settled(attempt.host.store, row, attempt.host.owned)
 
 
 async def resume(
@@ -187,7 +185,11 @@ async def _proceed(
     if attempt.stop_as:
         await lease.release(Ending(status="queued" if row.session_id and not turn else "running"))
         return await host.result_of(await host.find(row.run_id, None))
-    return await attempt.execute(lease, request, records, session)
+    host.owned.add(row.run_id)
+    try:
+        return await attempt.execute(lease, request, records, session)
+    finally:
+        host.owned.discard(row.run_id)
 
 
 async def _turn_away(attempt: Attempt, lease: Lease, error: BaseException, is_new: bool) -> None:
@@ -226,7 +228,7 @@ async def _take_turn(
             if not patient:
                 return None
             attempt.accept()
-            await box.wait(_SESSION_POLL)
+            await box.wait(poll_seconds(other.run_id, host.owned))
     return None
 
 

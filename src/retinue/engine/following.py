@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 from collections import deque
-from collections.abc import AsyncGenerator, Iterator, Sequence
+from collections.abc import AsyncGenerator, Container, Iterator, Sequence
 
 from msgspec.structs import replace
 
@@ -14,6 +14,7 @@ from retinue.engine.tasks import call_from_thread
 from retinue.stores.base import Entry, RunRow, Store, run_topic
 
 POLL_SECONDS = 0.25  # for news from a process that the store's hub does not hear
+OWNED_POLL_SECONDS = 3.0  # the hub hears a run that is owned here, unless another process takes it over
 BUFFER = 4096
 PAGE = 1000
 
@@ -46,6 +47,10 @@ class Mailbox:
             self._news.clear()
 
 
+def poll_seconds(run_id: str, owned: Container[str]) -> float:
+    return OWNED_POLL_SECONDS if run_id in owned else POLL_SECONDS
+
+
 def is_going(row: RunRow) -> bool:
     return status_of(row) in ("queued", "running")
 
@@ -63,7 +68,9 @@ async def current(store: Store, run_id: str) -> RunRow | None:
     return await store.get(row.alias) if row and row.alias else row
 
 
-async def until_settled(store: Store, row: RunRow, seconds: float | None = None) -> RunRow | None:
+async def until_settled(
+    store: Store, row: RunRow, owned: Container[str] = (), seconds: float | None = None
+) -> RunRow | None:
     """Wait until a run is neither queued nor running. None if it was deleted."""
     loop = asyncio.get_running_loop()
     deadline = None if seconds is None else loop.time() + seconds
@@ -71,11 +78,11 @@ async def until_settled(store: Store, row: RunRow, seconds: float | None = None)
         while (latest := await current(store, row.run_id)) and is_going(latest):
             if deadline and loop.time() > deadline:
                 break
-            await box.wait()
+            await box.wait(poll_seconds(row.run_id, owned))
     return latest
 
 
-async def follow(store: Store, row: RunRow, after: int) -> AsyncGenerator[e.Event, None]:
+async def follow(store: Store, row: RunRow, after: int, owned: Container[str] = ()) -> AsyncGenerator[e.Event, None]:
     """Published entries are used while their seqs have no gap. The store fills any gap, and has the last word."""
     decode, text, seen = Decoder(row), _Text(), after
 
@@ -111,11 +118,11 @@ async def follow(store: Store, row: RunRow, after: int) -> AsyncGenerator[e.Even
                 async for event in stored():
                     yield event
                 if latest and latest.alias and (target := await store.get(latest.alias)):
-                    async for event in follow(store, target, int(latest.outcome or 0)):
+                    async for event in follow(store, target, int(latest.outcome or 0), owned):
                         yield event
                 if latest is None or not is_going(latest):
                     return
-            await box.wait()
+            await box.wait(poll_seconds(row.run_id, owned))
             quiet = not box.entries
 
 
@@ -138,7 +145,7 @@ class _Text:
         last_attempt, given = self._given.get(call, (attempt, 0))
         if last_attempt != attempt:
             given = 0
-            yield e.TextResetEvent(*[*place_of(event), event.seq, event.time, event.step])
+            yield replace(e.TextResetEvent(*place_of(event)), seq=event.seq, time=event.time, step=event.step)
         if start == given or recap is not None:
             yield replace(event, text=recap[given:] + event.text) if recap and start != given else event
             given = start + len(event.text)

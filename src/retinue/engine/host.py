@@ -10,6 +10,7 @@ from retinue.core.failures import describe, failure_of
 from retinue.core.messages import ModelRequest
 from retinue.engine import admission
 from retinue.engine.attempt import Attempt
+from retinue.engine.blocking import is_blocked
 from retinue.engine.budget import Bounds
 from retinue.engine.checks import check_tree
 from retinue.engine.conversation import Conversation
@@ -46,6 +47,7 @@ class Host:
         self.sessions = Sessions(store)
         self.subscribers = Subscribers()
         self.attempts: set[Attempt] = set()
+        self.owned: set[str] = set()  # the runs that it is executing
         self._checked: set[bool] = set()
         self._acquired = False
 
@@ -185,7 +187,7 @@ class Host:
         loop, delay = asyncio.get_running_loop(), 0.001
         deadline = None if timeout is None else loop.time() + timeout
         # Polled, because the attempts may be on other threads' loops, or on one that has stopped.
-        while any(attempt.task and attempt.task.get_loop().is_running() for attempt in list(self.attempts)):
+        while any(_can_advance(attempt) for attempt in list(self.attempts)):
             if deadline is not None and loop.time() >= deadline:
                 return
             await asyncio.sleep(delay)
@@ -201,6 +203,11 @@ class Host:
         if self.workers:
             await self.workers._close()
         await self.store.close()
+
+
+def _can_advance(attempt: Attempt) -> bool:
+    loop = attempt.task.get_loop() if attempt.task else None
+    return loop is not None and loop.is_running() and not is_blocked(loop)
 
 
 _NO_SESSION = SessionView()

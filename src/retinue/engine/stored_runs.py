@@ -47,7 +47,7 @@ class StoredRuns(Generic[Output]):
 
     async def wait_async(self, run_id: str, *, user_id: str | None = None) -> RunResult[Output]:
         """`get`, once the run is no longer queued or running."""
-        await until_settled(self._host.store, await self._host.find(run_id, user_id))
+        await until_settled(self._host.store, await self._host.find(run_id, user_id), self._host.owned)
         return await self.get_async(run_id, user_id=user_id)
 
     async def runs_async(
@@ -125,7 +125,7 @@ class StoredRuns(Generic[Output]):
         """`events`, and then each new one until the run is no longer queued or running. Leaving affects no run."""
         _count("after", after)
         async with contextlib.aclosing(
-            follow(self._host.store, await self._host.find(run_id, user_id), after)
+            follow(self._host.store, await self._host.find(run_id, user_id), after, self._host.owned)
         ) as events:
             async for event in events:
                 yield event
@@ -169,7 +169,7 @@ class StoredRuns(Generic[Output]):
                 lease = await host.store.claim(row.run_id, force=time.monotonic() > deadline)
             except BusyError:
                 await host.store.signal(row.run_id, dumps(["cancel"]))
-                await until_settled(host.store, row, 1.0)
+                await until_settled(host.store, row, seconds=1.0)
             else:
                 if lease.row.status in ("queued", "running", "paused"):
                     return await host.close(lease)
