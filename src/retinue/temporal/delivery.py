@@ -157,7 +157,7 @@ class Delivery:
     async def _wind_down(self, running: asyncio.Future[bool], stop: asyncio.Event) -> None:
         # Temporal may have given us up only because it was slow itself. Stopping would waste the calls in flight,
         # and the epoch stops us anyway once another worker takes the run. So only a shutdown stops it.
-        shutdown = asyncio.ensure_future(activity.wait_for_worker_shutdown())
+        shutdown: asyncio.Future[Any] = asyncio.ensure_future(activity.wait_for_worker_shutdown())
         while not (running.done() or shutdown.done()):
             with suppress(asyncio.CancelledError):
                 await asyncio.wait([running, shutdown], return_when=asyncio.FIRST_COMPLETED)
