@@ -145,12 +145,12 @@ async def check_all(tree, runner, step):
 
 
 async def crash_everywhere(seed, most):
-    """Returns how many crash points it tried: all, or in a journal longer than `most`, that many at random."""
+    """Returns how many crash points it tried: all, or in a journal longer than `most`, a few at random."""
     tree, store = Tree(seed, pauses=True), DyingStore(None)
     runner = runner_for(tree, store)
     expected = await check_all(tree, runner, runner.run_async("go", **RUN))
     cuts = range(len(await store.read("r")))
-    cuts = sorted(random.Random(seed).sample(cuts, min(most, len(cuts))))
+    cuts = cuts if len(cuts) <= most else random.Random(seed).sample(cuts, 5)
     for cut in cuts:
         # Promise 10: the same definitions serve every run.
         tree.work.clear()

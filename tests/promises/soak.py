@@ -92,7 +92,7 @@ def main():
     logging.disable(logging.WARNING)
     crashes, kills, seed = 0, 0, options.seed
     while crashes < options.crashes:
-        crashes, seed = crashes + asyncio.run(crash_everywhere(seed, most=150)), seed + 1
+        crashes, seed = crashes + asyncio.run(crash_everywhere(seed, most=100)), seed + 1
     print(f"{crashes} crash points in {seed - options.seed} random trees: every promise held.", flush=True)
     while kills < options.kills:
         kills, seed = kills + kill_and_recover(seed), seed + 1

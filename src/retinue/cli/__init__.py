@@ -36,7 +36,7 @@ def _retinue(
     """Run teams of LLM agents, and look at what they did."""
 
 
-def main() -> None:
+def make_app() -> typer.Typer:
     app = typer.Typer(
         cls=Commands,
         callback=_retinue,
@@ -49,4 +49,8 @@ def main() -> None:
     )
     for command in _COMMANDS:
         app.command()(command)
-    app(prog_name="retinue")
+    return app
+
+
+def main() -> None:
+    make_app()(prog_name="retinue")

@@ -32,6 +32,7 @@ class RunError(RetinueError):
     """A run failed. `path` names the member that failed, and `__cause__` is the original exception."""
 
     _in_tool_hook = False
+    _retried_under: int | None = None
 
     def __init__(self, message: str, *, path: tuple[str, ...] = (), run_id: str = "") -> None:
         super().__init__(message)

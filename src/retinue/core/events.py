@@ -53,7 +53,7 @@ class Event(Struct, frozen=True, tag=_tag, omit_defaults=True):
 
 
 def _fields(struct: Struct) -> dict[str, Any]:
-    return {name: public_json(getattr(struct, name)) for name in struct.__struct_fields__}
+    return {name: public_json(getattr(struct, name)) for name in struct.__struct_fields__ if name[0] != "_"}
 
 
 def public_json(value: object) -> Any:

@@ -17,7 +17,8 @@ class Failure(Struct, frozen=True, kw_only=True, omit_defaults=True):
     module: str = ""
     status: int | None = None
     kind: str | None = None
-    in_tool_hook: bool = False
+    _in_tool_hook: bool = False
+    _retried_under: int | None = None  # the depth of the member whose policy's retries it has used up
 
     def __str__(self) -> str:
         return f"{' > '.join(self.path)}: {self.message}"
@@ -39,7 +40,8 @@ def failure_of(error: RunError) -> Failure:
         module=type(cause).__module__,
         status=cause.status if isinstance(cause, ModelError) else None,
         kind=cause.kind if isinstance(cause, ModelError) else None,
-        in_tool_hook=error._in_tool_hook,
+        _in_tool_hook=error._in_tool_hook,
+        _retried_under=error._retried_under,
     )
 
 
@@ -49,9 +51,11 @@ def error_of(failure: Failure, run_id: str) -> RunError:
         (c for c in _subclasses(Exception) if (c.__module__, c.__name__) == (failure.module, failure.type)), None
     )
     if kind is not None and issubclass(kind, RunError) and not failure.detail:
-        return kind(failure.message, path=failure.path, run_id=run_id)
-    error = RunError(failure.message, path=failure.path, run_id=run_id)
-    error.__cause__, error._in_tool_hook = _rebuild(kind, failure), failure.in_tool_hook
+        error = kind(failure.message, path=failure.path, run_id=run_id)
+    else:
+        error = RunError(failure.message, path=failure.path, run_id=run_id)
+        error.__cause__ = _rebuild(kind, failure)
+    error._in_tool_hook, error._retried_under = failure._in_tool_hook, failure._retried_under
     return error
 
 

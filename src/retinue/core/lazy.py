@@ -19,4 +19,4 @@ def lazy_exports(
         value = package[name] = getattr(importlib.import_module(home_of[name]), name)
         return value
 
-    return find, lambda: sorted([*home_of, *modules])
+    return find, lambda: sorted([*package["__all__"], *modules])

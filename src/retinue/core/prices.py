@@ -16,7 +16,7 @@ class Price:
     cached: float | None = None
     cache_write: float | None = None
 
-    def cost(self, inputs: int, outputs: int, cached: int = 0, written: int = 0) -> float:
+    def _cost(self, inputs: int, outputs: int, cached: int = 0, written: int = 0) -> float:
         return (
             (inputs - cached - written) * self.input
             + cached * (self.input if self.cached is None else self.cached)

@@ -100,7 +100,9 @@ NO_USAGE = Usage()
 def billed(usage: Usage, provider: str, model: str, price: Price | None = None, member: str = "") -> Usage:
     """The usage of one call, with the model that is to be paid for it."""
     tokens = usage.input_tokens, usage.output_tokens, usage.cached_tokens, usage.cache_write_tokens
-    charge = Charge(member, provider, model, 1, *tokens, usage.reasoning_tokens, price.cost(*tokens) if price else None)
+    charge = Charge(
+        member, provider, model, 1, *tokens, usage.reasoning_tokens, price._cost(*tokens) if price else None
+    )
     return replace(usage, model_calls=1, _charges=(charge,))
 
 

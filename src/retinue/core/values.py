@@ -10,6 +10,8 @@ import math
 import sys
 import types
 import weakref
+from collections import deque
+from collections.abc import ItemsView, KeysView, Mapping, ValuesView
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
@@ -68,6 +70,10 @@ def _freeze(value: Any) -> tuple[Any, Any]:
             pairs.sort(key=repr)
         shapes = [shape for _, shape in pairs] if any(shape for _, shape in pairs) else []
         return [data for data, _ in pairs], [name, shapes] if shapes or name != "list" else None
+    if isinstance(value, Mapping):
+        return _freeze_dict(dict(value))
+    if isinstance(value, KeysView | ValuesView | ItemsView | range | deque):
+        return _freeze(list(value))
     if isinstance(value, bytes | bytearray):
         return base64.b64encode(value).decode(), "bytes"
     if _is_storable(kind):

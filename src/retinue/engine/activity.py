@@ -259,28 +259,24 @@ async def perform(
         parent.free_slots()  # it is only waiting for this step, which may need the slot
     tree, key = parent.tree, parent.inner(segment)
     past, failures = parent.past_of(segment), 0
+    if past and past.done:
+        tree.skip(past)
+        return past.done
+    if past and past.failure:
+        error, failures = error_of(past.failure.event.error, tree.row.run_id), past.failures
+        if past.contained or not _may_retry(parent.scope, policy, error, failures, past.in_doubt and not repeatable):
+            tree.skip(past)
+            raise error
     if past:
-        ended = past.done or past.failure
-        retries = not past.done and not past.contained and past.failures <= policy.retries
-        retries = retries and (repeatable or not past.in_doubt)
-        retries = retries and not (ended and parent.scope.must_fail(error_of(ended.event.error, tree.row.run_id)))
-        tree.visit(past, enters=enters and (not ended or retries))
-        if ended and not retries:
-            if writes := list(past.writes()):
-                tree.state.replay(writes)
-            if past.done:
-                return past.done
-            raise error_of(ended.event.error, tree.row.run_id)
-        failures = past.failures if past.failure else 0
+        tree.visit(past, enters=enters)
     while True:
         try:
             return await attempt(make(tree, parent.scope, parent, key, past), body)
         except RunError as error:
-            failures += 1
-            if failures > policy.retries or parent.scope.must_fail(error):
+            if not policy.retries:
                 raise
-            past = tree.journal.index().find(parent.scope.run_id, key)
-            if past.in_doubt and not repeatable:
+            past, failures = tree.journal.index().find(parent.scope.run_id, key), failures + 1
+            if not _may_retry(parent.scope, policy, error, failures, past.in_doubt and not repeatable):
                 raise
             log.warning("Retrying (%d of %d) in run %s: %s", failures, policy.retries, tree.row.run_id, error)
         if writes := list(past.writes()):
@@ -289,6 +285,16 @@ async def perform(
             pause = partial(_back_off, policy.delay * 2 ** (failures - 1))
             await attempt(Activity(tree, parent.scope, parent, key, None), pause)
         parent.check()
+
+
+def _may_retry(scope: "Scope", policy: ErrorPolicy, error: RunError, failures: int, in_doubt: bool) -> bool:
+    """A policy retries a failure at the innermost level only, or its retries would multiply with the depth."""
+    if not policy.retries or scope.must_fail(error) or error._retried_under == scope.policy_depth:
+        return False
+    if failures > policy.retries or in_doubt:
+        error._retried_under = scope.policy_depth
+        return False
+    return True
 
 
 async def _back_off(seconds: float, _: Activity) -> None:

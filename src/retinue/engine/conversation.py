@@ -36,7 +36,6 @@ class Conversation:
         self.cut = 0
         self.tokens = 0  # as the provider last counted them
         self.route: ToolCall | None = None  # the last reply's routing call
-        self.worked = False  # a tool has been called
         self._calls: dict[str, ToolCall] = {}
         self._results: dict[str, Message] = {}
         self._fates: dict[str, str] = {}  # what to say of a call that never gets a result
@@ -103,7 +102,7 @@ class Conversation:
             # Reasoning that led only to a routing call would be left pointing at nothing.
             reasoning = () if event.routing and not calls else tuple(response.reasoning)
             self.add(Message("assistant", response.text, event.path[-1], (), tuple(calls.values()), reasoning))
-            self._calls, self.worked = calls, self.worked or bool(calls)
+            self._calls = calls
 
     def close(self) -> None:
         """Give every open call its result, or the reason that it has none."""

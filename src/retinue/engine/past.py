@@ -156,7 +156,7 @@ class Index:
         node.in_doubt = node.in_doubt and not record.final
         for child in node.children.values():
             failure = child.failure and not child.contained and child.failure.event
-            if failure and (failure.error == event.error or failure.seq > node.last_start):
+            if failure and (str(failure.error) == str(event.error) or failure.seq > node.last_start):
                 child.reopen()
         if node.parent:
             node.parent.unsettled = True

@@ -80,6 +80,7 @@ class Scope(Step):
         hooks: HookChain = (above or tree.settings).hooks
         self.hooks: HookChain = HookChain(hooks.all + member.hooks) if member.hooks else hooks
         self.policy: ErrorPolicy = member.on_error or (above or tree).policy or RAISE
+        self.policy_depth: int = len(self.tallies) if member.on_error else above.policy_depth if above else 0
         self.is_read_only: bool = member.read_only or bool(above and above.is_read_only)
         self.dependency_values: Mapping[str, Any] = above.dependency_values if above else {}
         # A message sent in mid-run goes to whoever is talking with the user, and never to a delegate.

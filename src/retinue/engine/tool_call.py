@@ -12,6 +12,7 @@ from retinue.core.files import File
 from retinue.core.hooks import invoke
 from retinue.core.messages import ToolCall
 from retinue.core.readonly import read_only
+from retinue.core.values import copy_json
 from retinue.engine.activity import perform
 from retinue.engine.context import Step
 from retinue.engine.conversation import FAILED, UNKNOWN
@@ -100,7 +101,9 @@ class _ToolStep(Step):
 
             if not await decide(self, "~rule", "requires_approval", apply_rule):
                 return None
-        answer = await ask_person(self, APPROVAL, "approval", tool=self._asked.name, arguments=self._asked.arguments)
+        answer = await ask_person(
+            self, APPROVAL, "approval", tool=self._asked.name, arguments=copy_json(self._asked.arguments)
+        )
         if answer.approved:
             return None
         return "This call was denied, and was not run." + (f" Reason: {answer.value}" if answer.value else "")
@@ -124,7 +127,13 @@ class _ToolStep(Step):
         self.started = True
         self.write(
             Record(
-                self.event(e.ToolCallStartedEvent, self.key, call_id=call.id, tool=call.name, arguments=call.arguments)
+                self.event(
+                    e.ToolCallStartedEvent,
+                    self.key,
+                    call_id=call.id,
+                    tool=call.name,
+                    arguments=copy_json(call.arguments),
+                )
             )
         )
         if result is not None:

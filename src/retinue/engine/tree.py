@@ -150,6 +150,12 @@ class Tree:
                 self.expected.update(child for child in past.children.values() if _is_required(child))
             self._open_if_replayed()
 
+    def skip(self, past: Past) -> None:
+        """A replay passes over a step that has ended, and takes what it wrote to the state."""
+        self.visit(past, enters=False)
+        if writes := list(past.writes()):
+            self.state.replay(writes)
+
     def excuse(self, past: Past) -> None:
         """This step has ended early, so the steps inside it will not be reached."""
         self.expected.difference_update(past.children.values())

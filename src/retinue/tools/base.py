@@ -17,7 +17,7 @@ Approval = Callable[[Context, dict[str, Any]], bool | Awaitable[bool]]
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Tool:
-    """A function that a model can call. `@tool` makes one."""
+    """A function that a model can call. `@tool` makes one; its fields, apart from `name`, are not public."""
 
     spec: ToolSpec
     # Checks the model's arguments and returns what `invoke` takes. Raises ToolError to have them corrected.
