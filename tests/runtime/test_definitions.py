@@ -79,6 +79,7 @@ WRONG = {
     "limits= takes": lambda: Agent(name="x", limits={"tokens": 1}),
     "list of Hooks": lambda: Runner(a, hooks=[print]),
     "takes one function": lambda: Hooks(before_run=[print]),
+    "after_run.*ctx": lambda: Hooks(after_run=lambda output: None),
     "Did you mean 'session_id'": lambda: agent("x").run("go", session="s"),
     "would be forgotten": lambda: agent("x").run("go", session_id="s"),
     "'a' has no model": lambda: a.run("go"),

@@ -1,4 +1,5 @@
 import asyncio
+import contextlib
 import json
 import threading
 
@@ -233,3 +234,22 @@ def test_a_stream_that_was_closed_unread_never_calls_a_model():
         pass
     list(stream)
     assert (stream.result.status, talker.model.requests) == ("cancelled", [])
+
+
+def test_a_subscriber_added_in_mid_run_gets_the_rest():
+    heard = []
+    with Runner(using(tool(lambda: runner.subscribe("late", heard.append), name="join"))) as runner:
+        runner.run("go")
+    assert [heard[0].type, heard[-1].type] == ["tool_call_completed", "run_completed"]
+
+
+def test_a_reader_cannot_change_what_the_model_is_sent():
+    def login(password: str):
+        return "in"
+
+    worker = agent("a", call("login", password="x"), "ok", tools=[login])
+    for event in worker.run("go", stream=True):
+        if event.type == "tool_call_started":
+            with contextlib.suppress(TypeError):
+                event.arguments.clear()
+    assert worker.model.requests[-1].messages[1].tool_calls[0].arguments == {"password": "x"}

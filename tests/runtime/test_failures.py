@@ -208,3 +208,21 @@ def test_a_store_that_fails_in_mid_stream_ends_the_stream_whatever_the_policy(mo
     with pytest.raises(StoreError, match="disk full"):
         events.extend(CONTAINERS["team"](using(sabotage), "boss").run("go", stream=True, on_error="ignore"))
     assert events[-1].type == "run_failed"
+
+
+@pytest.mark.parametrize(("outer", "expected"), [(None, 3), (ErrorPolicy(retries=1), 2)])
+def test_inherited_retries_do_not_multiply_with_depth(outer, expected):
+    tries = []
+    worker = using(tool(lambda: tries.append(1) or explode(), name="t"))
+    root = CONTAINERS["team"](CONTAINERS["team"](worker, "mid"), "top", on_error=outer)
+    with pytest.raises(RunError, match="boom"):
+        root.run("go", on_error=ErrorPolicy(retries=2))
+    assert len(tries) == expected
+
+
+def test_an_outer_member_with_a_policy_of_its_own_retries_again():
+    tries = []
+    worker = using(tool(lambda: tries.append(1) or explode(), name="t"), on_error=ErrorPolicy(retries=2))
+    with pytest.raises(RunError, match="boom"):
+        Pipeline(name="p", members=[worker], on_error=ErrorPolicy(retries=1)).run("go")
+    assert len(tries) == 6

@@ -89,13 +89,13 @@ def test_a_hook_that_raises_fails_its_member(run, name):
     assert (caught.value.path, type(caught.value.__cause__)) == (("boss", "worker"), PermissionError)
 
 
-def test_a_contained_guardrail_keeps_the_tools_result_from_the_model():
+def test_a_guardrail_on_a_tool_ends_its_member_and_is_contained_only_above_it():
     def guard(*_):
         raise PermissionError("blocked")
 
     worker = agent("a", call("look"), "ok", tools=[look], hooks=[Hooks(after_tool=guard)])
-    Pipeline(name="p", members=[worker]).run("go", on_error="report")
-    assert "found" not in " ".join(sent(worker))
+    result = Pipeline(name="p", members=[worker]).run("go", on_error="report")
+    assert (result.output, len(worker.model.requests), result.errors[0].path) == ("go", 1, ("p", "a"))
 
 
 @pytest.mark.parametrize("name", ["after_model", "after_tool", "after_run"])

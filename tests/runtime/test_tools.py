@@ -128,6 +128,7 @@ def test_a_tool_can_still_be_called_as_a_function():
         (False, "false"),
         ("", ""),
         ([], "[]"),
+        ({"a": 1}.keys(), '["a"]'),
         ({1: "é"}, '{"1":"é"}'),
         (Item(Size.SMALL), '{"size":"small","count":1}'),
         ([Address(city="Oslo")], '[{"city":"Oslo","title":""}]'),

@@ -99,6 +99,9 @@ def by_name(owner: str, tools: Iterable[Tool]) -> dict[str, Tool]:
     named: dict[str, Tool] = {}
     for tool in tools:
         if tool.name in named:
-            raise ConfigError(f"{owner}: two of its tools would be named {tool.name!r}. Rename a tool or a member.")
+            raise ConfigError(
+                f"{owner}: two of its tools would be named {tool.name!r}. Rename a tool or a member, or give an "
+                "MCPServer a prefix=."
+            )
         named[tool.name] = tool
     return named

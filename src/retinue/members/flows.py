@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any, Unpack
 
 from retinue.core.errors import ConfigError, LimitError
-from retinue.core.hooks import invoke
+from retinue.core.hooks import can_take, invoke
 from retinue.core.jsonio import as_text
 from retinue.core.limits import is_number
 from retinue.core.messages import Message
@@ -14,7 +14,6 @@ from retinue.engine.context import fingerprint
 from retinue.engine.effects import decide
 from retinue.engine.member import Member, MemberOptions, Output, as_members
 from retinue.engine.scope import Contained, Scope
-from retinue.tools.function import can_take
 
 
 class Pipeline(Member[Output]):

@@ -5,11 +5,10 @@ from collections.abc import Awaitable, Callable
 
 from retinue.core.context import Context
 from retinue.core.errors import ConfigError
-from retinue.core.hooks import invoke
+from retinue.core.hooks import can_take, invoke
 from retinue.core.jsonio import as_text
 from retinue.core.values import copy_json
 from retinue.engine.tree import log
-from retinue.tools.function import can_take
 
 Source = str | Callable[[Context], str | Awaitable[str]]
 

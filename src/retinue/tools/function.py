@@ -77,17 +77,6 @@ def is_async(function: Function) -> bool:
     return inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(_innermost(function))
 
 
-def can_take(function: Function, count: int) -> bool:
-    """Whether it can be called with this many positional arguments, as far as its signature tells."""
-    try:
-        inspect.signature(function).bind(*[None] * count)
-    except TypeError:
-        return False
-    except ValueError:  # a built-in with no signature
-        pass
-    return True
-
-
 def _innermost(function: Function) -> Function:
     while isinstance(function, functools.partial):
         function = function.func
