@@ -328,3 +328,20 @@ def test_a_step_in_doubt_is_run_again_given_its_result_or_raises(answer, output,
     paused = runner.fork(run_id, at=started.seq)
     assert paused.pending[0].arguments == {"args": ["ran"]}
     assert approve(runner, paused, answer).output.endswith(output)
+
+
+def test_a_key_keeps_the_same_question_in_two_branches_apart(make):
+    delays = [0, 0.01, 0.01, 0]  # the branches ask in the other order on the resume
+
+    @workflow
+    async def flow(ctx, input):
+        async def branch(name):
+            await asyncio.sleep(delays.pop(0))
+            return await ctx.ask("OK?", key=name)
+
+        return await asyncio.gather(branch("a"), branch("b"))
+
+    runner = make(flow)
+    paused = runner.run("go")
+    first, second = paused.pending
+    assert runner.resume(paused.run_id, answers={first.id: "A", second.id: "B"}).output == ["A", "B"]
