@@ -1,6 +1,5 @@
 """The exceptions that Retinue raises."""
 
-import difflib
 from collections.abc import Iterable
 from typing import Literal
 
@@ -90,6 +89,8 @@ class StoreError(RetinueError):
 
 def suggestion(word: str, choices: Iterable[str]) -> str:
     """A sentence to append to an error about a name that is not among `choices`."""
+    import difflib
+
     choices = list(choices)
     if close := difflib.get_close_matches(word, choices, n=1):
         return f" Did you mean {close[0]!r}?"

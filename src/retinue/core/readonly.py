@@ -61,7 +61,9 @@ def read_only(value: object, where: str, depth: int = 0) -> Any:
 
 
 def read_only_metadata(metadata: object) -> dict[str, Any] | None:
-    if metadata is not None and not isinstance(metadata, Mapping):
+    if metadata is None:
+        return None
+    if not isinstance(metadata, Mapping):
         raise ConfigError(f"metadata= takes a dict, not a {type(metadata).__name__}.")
     frozen: dict[str, Any] | None = read_only(metadata, "metadata")
     return frozen

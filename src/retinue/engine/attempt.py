@@ -195,7 +195,7 @@ class Attempt:
 
     def _plant(self, lease: Lease, request: RunRequest, records: list[Record], session: SessionView) -> Tree:
         host, row, member = self.host, lease.row, self.host.require_member()
-        metadata = self.metadata if self.metadata is not None else Decoder(row).metadata
+        metadata = self.metadata if self.metadata is not None or row.metadata == b"null" else Decoder(row).metadata
         self._tree = tree = Tree(lease, records, host.settings, metadata)
         tree.task, tree.dependencies, tree.on_root = self.begin(), self.dependencies, self._on_root
         tree.bounds, tree.policy = {**host.settings.bounds, **request.limits}, request.on_error or host.settings.policy

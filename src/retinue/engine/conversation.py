@@ -22,6 +22,7 @@ UNKNOWN = "This call was interrupted, and its outcome is unknown. It may or may 
 FAILED = "This call failed."
 WITHHELD = "This call ran, but its result was withheld."
 
+AFTER_RUN = "~after"
 MESSAGES = "messages"  # the shape of an input that is a list of messages
 
 
@@ -84,14 +85,29 @@ class Conversation:
                 del self._fates[step]
 
     def absorb(self, records: Iterable[Record]) -> None:
+        records = list(records)
+        verdicts = {record.event.run_id: record for record in records if record.event.step == AFTER_RUN}
         for record in records:
             event = record.event
+            if verdicts.get(event.run_id) is record:
+                self._judged(event)
             if record.role == "public":
                 self.apply(event)
             if record.role == "draft":
                 self._fates[event.step] = WITHHELD
             elif isinstance(event, e.CallFailedEvent) and record.final and self._fates.get(event.step) == UNKNOWN:
                 self._fates[event.step] = FAILED
+
+    def _judged(self, verdict: e.Event) -> None:
+        """An answer that `after_run` hooks rejected is taken back, and one that they replaced is replaced."""
+        if self._calls or not self.messages or self.messages[-1].role != "assistant":
+            return
+        if isinstance(verdict, e.CallFailedEvent):
+            self.messages.pop()
+        elif isinstance(verdict, e.StepCompletedEvent) and verdict.result is not None:
+            author = self.messages.pop().author
+            if (text := as_text(verdict.result)).strip():
+                self.messages.append(Message("assistant", text, author))
 
     def _replied(self, event: e.ModelCallCompletedEvent) -> None:
         response = event.response

@@ -20,6 +20,8 @@ def _arity(value: object) -> int | None:
 
 
 async def provide(scope: "Scope", inherited: Mapping[str, Any], own: Mapping[str, Any]) -> None:
+    if not own:
+        return
     values = {**inherited, **own}
     functions = {name: arity for name, value in own.items() if (arity := _arity(value)) is not None}
     for name in functions:

@@ -20,16 +20,18 @@ _WAITS_FOR_A_TASK = ("asyncio.locks", "asyncio.queues", "asyncio.taskgroups")
 
 async def until_idle(root: "Activity", progress: Callable[[], int]) -> None:
     loop, delay = asyncio.get_running_loop(), 0.001
-    seen, since = progress(), loop.time()
+    seen, since, calm = progress(), loop.time(), 0
     while True:
         for _ in range(SETTLING_TURNS):
             await asyncio.sleep(0)
             spawners: set[Activity] = set()
             if not _is_idle(root, spawners) or progress() != seen:
-                seen, since = progress(), loop.time()
+                seen, since, calm = progress(), loop.time(), 0
                 break
         else:
-            if not spawners or loop.time() - since > PATIENCE or not _any_working(spawners):
+            # A task that has just been woken looks like no one's, so calm counts only when it is seen twice.
+            calm = 0 if spawners and _any_working(spawners) else calm + 1
+            if not spawners or calm == 2 or loop.time() - since > PATIENCE:
                 return
         await asyncio.sleep(delay)
         delay = min(delay * 2, 0.05)

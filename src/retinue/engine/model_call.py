@@ -129,7 +129,8 @@ class Caller:
         scope.reserve("model_calls")
         try:
             response = await self._before(step, request) if scope.hooks.before_model else None
-            await take_slots(step)
+            if scope.is_rationed:
+                await take_slots(step)
             step.check()
             self._announce(step, request)
             deltas = _Deltas(step) if self._purpose == "reply" else None

@@ -4,6 +4,7 @@ import asyncio
 import dataclasses
 from collections.abc import Awaitable, Callable, Mapping
 from functools import partial
+from types import MappingProxyType
 from typing import Any, Literal, TypeVar
 
 from msgspec.structs import replace
@@ -21,7 +22,7 @@ from retinue.engine.activity import Activity, perform
 from retinue.engine.budget import Budget, Tally, tree_bounds
 from retinue.engine.checks import check_tree, toolsets_sharing_dependencies
 from retinue.engine.context import Step
-from retinue.engine.conversation import Conversation, opening
+from retinue.engine.conversation import AFTER_RUN, Conversation, opening
 from retinue.engine.dependencies import provide
 from retinue.engine.effects import decide, frozen, restore, restored
 from retinue.engine.inputs import freeze_input, read_input
@@ -33,6 +34,8 @@ from retinue.models.base import Model
 
 T = TypeVar("T")
 E = TypeVar("E", bound=RunError)
+
+_NO_DEPENDENCIES: Mapping[str, Any] = MappingProxyType({})
 
 BEFORE_RUN = "~before"
 GUARDED = "~guarded"  # marks a root whose input joins the session only once its hooks have passed it
@@ -82,7 +85,7 @@ class Scope(Step):
         self.policy: ErrorPolicy = member.on_error or (above or tree).policy or RAISE
         self.policy_depth: int = len(self.tallies) if member.on_error else above.policy_depth if above else 0
         self.is_read_only: bool = member.read_only or bool(above and above.is_read_only)
-        self.dependency_values: Mapping[str, Any] = above.dependency_values if above else {}
+        self.dependency_values: Mapping[str, Any] = above.dependency_values if above else _NO_DEPENDENCIES
         # A message sent in mid-run goes to whoever is talking with the user, and never to a delegate.
         self.reachable: bool = not above or (
             above.reachable and (not above.member._converses or bool(seat and seat.joins == "shares"))
@@ -94,6 +97,10 @@ class Scope(Step):
         if member._bounds:
             self.budgets += (Budget(repr(member.name), member._bounds, self.tally, depth),)
         self.own_budgets = self.budgets[len(above.budgets) if above else 0 :]
+        self.is_rationed = self.is_priced = False
+        for budget in self.budgets:
+            self.is_rationed |= budget.slots is not None
+            self.is_priced |= "cost" in budget.bounds
         self._name(tree.row.run_id)
 
     @property
@@ -146,16 +153,15 @@ class Scope(Step):
         return min(bounds, default=None)
 
     def spend(self, usage: Usage) -> None:
-        priced = any("cost" in budget.bounds for budget in self.budgets)
         for tally in self.tallies:
-            tally.add(usage, priced)
+            tally.add(usage, self.is_priced)
 
     def resolve(self, model: Model | str | None = None) -> Model:
         return self.tree.settings.models.get(model or self.model, repr(self.member.name))
 
     def check_callee(self, member: Member[Any]) -> None:
         """A member that a workflow calls is first seen here."""
-        priced = any("cost" in budget.bounds for budget in self.budgets)
+        priced = self.is_priced
         if (key := (member, id(self.model), priced)) not in self.tree.checked:
             check_tree(member, self.model, self.tree.settings.models, priced=priced)
             self.tree.checked.add(key)
@@ -251,7 +257,7 @@ class Scope(Step):
         if self.past and (missed := tree.expected.intersection(self.past.children.values())):
             await tree.halt(tree.mismatch(min(missed, key=lambda past: past.last_start)))
         if hooks.after_run:
-            changed = await decide(self, "~after", "after_run", partial(_through, hooks.after_run, output))
+            changed = await decide(self, AFTER_RUN, "after_run", partial(_through, hooks.after_run, output))
             output = output if changed is None else changed
         if self.stopped or tree.stopping or any(budget.breach for budget in self.own_budgets):
             self.check()
@@ -328,7 +334,7 @@ class Scope(Step):
                 self.tree.visit(following, enters=False)
             await self.gate()
             while inbox:
-                signal, text = inbox.popleft()
+                signal, text = inbox.pop(0)
                 conversation.apply(
                     self.once(f"i{turn}.{count}", e.MessageEvent, shape=signal, message=Message("user", text))
                 )

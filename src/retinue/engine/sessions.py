@@ -20,7 +20,6 @@ from retinue.stores.base import RunRow, SessionRow, Store
 CACHED_SESSIONS = 256
 RECEIVED = "~received"
 
-_AFTER_RUN = "~after"
 _CONVERSING = ("agent", "team", "handoff", "group_chat")
 _WORK = (
     e.ModelCallStartedEvent,
@@ -47,13 +46,14 @@ def tell(conversation: Conversation, row: RunRow, records: Sequence[Record], *, 
     for record in records:
         if record.joins == "shares" and record.event.parent_run_id == row.run_id:
             voices.add(record.event.run_id)
-    spoken = [record for record in records if record.event.run_id in voices]
-    conversation.absorb(spoken)
+    conversation.absorb(record for record in records if record.event.run_id in voices)
     if request.kind not in _CONVERSING:
         conversation.messages += _exchanges(records)
     if ended:
         conversation.close()
-        _conclude(conversation.messages, row, spoken)
+        last, answered = records[-1].event, conversation.messages[-1].role == "assistant"
+        if not answered and isinstance(last, e.RunCompletedEvent) and last.output not in (None, ""):
+            conversation.add(Message("assistant", as_text(last.output), row.member))
         conversation.messages += [Message("user", text) for _, text in unread(records)]
 
 
@@ -69,21 +69,6 @@ def _exchanges(records: Iterable[Record]) -> Iterator[Message]:
             yield Message("user", as_text(event.value))
         elif type(event) is e.MessageEvent and record.shape:
             yield event.message
-
-
-def _conclude(messages: list[Message], row: RunRow, records: Sequence[Record]) -> None:
-    """End with the answer that the caller got, and not with one that `after_run` hooks replaced or rejected."""
-    verdicts = [record.event for record in records if record.event.step == _AFTER_RUN]
-    replaced = any(getattr(event, "result", None) is not None for event in verdicts)
-    last, author = records[-1].event, row.member
-    completed = isinstance(last, e.RunCompletedEvent)
-    rejected = not completed and bool(verdicts) and isinstance(verdicts[-1], e.CallFailedEvent)
-    if messages[-1].role == "assistant" and (rejected or (replaced and completed)):
-        author = messages.pop().author or author
-    elif messages[-1].role == "assistant":
-        return
-    if completed and last.output is not None and (text := as_text(last.output)).strip():
-        messages.append(Message("assistant", text, author))
 
 
 def unread(records: Iterable[Record]) -> list[tuple[str, str]]:

@@ -28,6 +28,7 @@ from retinue.engine.streams import as_message
 from retinue.stores.base import Ending, RunFilter, SessionRow, Status, run_topic
 
 _PATIENCE = 15.0  # seconds that a cancel or a message waits for an owner that may be frozen
+_NOT_GIVEN: Any = object()  # not None, so that an id that is None by mistake cannot erase a whole user
 _LARGEST = 2**62
 
 
@@ -178,15 +179,15 @@ class StoredRuns(Generic[Output]):
         return await host.result_of(row)
 
     async def delete_async(
-        self, run_id: str | None = None, *, session_id: str | None = None, user_id: str | None = None
+        self, run_id: str = _NOT_GIVEN, *, session_id: str = _NOT_GIVEN, user_id: str | None = None
     ) -> int:
         """Erase a run, a session, or with `user_id` alone everything of that user's. Returns how many runs went."""
         store = self._host.store
-        if run_id is not None and session_id is None:
+        if run_id is not _NOT_GIVEN and session_id is _NOT_GIVEN:
             count = await store.delete(run_id=(await self._host.find(run_id, user_id)).run_id)
-        elif session_id is not None and run_id is None:
+        elif session_id is not _NOT_GIVEN and run_id is _NOT_GIVEN:
             count = await store.delete(session_id=(await self._session(session_id, user_id)).session_id)
-        elif user_id is not None and run_id is None:
+        elif user_id is not None and run_id is _NOT_GIVEN:
             count = await store.delete(user_id=as_id("user_id", user_id))
         else:
             raise ConfigError("delete takes one of a run's id, session_id= or user_id=.")

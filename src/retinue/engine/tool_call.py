@@ -118,7 +118,8 @@ class _ToolStep(Step):
                 if (result := await self._hook(hook)) is not None:
                     break
         if not tool.delegates:
-            await take_slots(self)
+            if scope.is_rationed:
+                await take_slots(self)
         elif hooked := self.past_of(_HOOKED):
             self.tree.state.replay(hooked.writes())
         elif self.writes:  # a resume will not run the hooks again, so what they wrote is kept now

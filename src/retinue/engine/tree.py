@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-from collections import deque
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal, NoReturn, Protocol
@@ -80,7 +79,7 @@ class Tree:
         self.holders: Mapping[str, str] = {}
         self.base_state: dict[str, Any] = {}
         self.made_state: State | None = None
-        self.inbox: deque[tuple[str, str]] = deque()
+        self.inbox: list[tuple[str, str]] = []  # messages sent in mid-run, with their signals' ids
         self.errors: dict[int, RunError] = {}  # this attempt's contained failures, by their events' seq
         self.checked: set[object] = set()
 

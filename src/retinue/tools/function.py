@@ -12,8 +12,9 @@ from retinue.core.context import Context
 from retinue.core.errors import ConfigError, ToolError, suggestion
 from retinue.core.limits import is_number
 from retinue.core.messages import ToolSpec
-from retinue.core.values import explain, validate
+from retinue.core.values import explain
 from retinue.tools.base import Approval, Tool, safe_name
+from retinue.tools.parameters import Parameter, compile_parameters
 from retinue.tools.schema import schema_of
 
 Function = Callable[..., Any]
@@ -123,14 +124,11 @@ def _read_docstring(text: str) -> tuple[str, dict[str, str]]:
 
 class _Signature:
     def __init__(self, name: str, function: Function, notes: dict[str, str]) -> None:
-        from pydantic import ConfigDict, Field, create_model
-
         self.function = function
         self.context: str | None = None
         self.positional: list[str] = []
-        self.fields: dict[str, str] = {}  # by position, as a parameter may have a name that pydantic reserves
         self.hints: dict[str, Any] = {}
-        definitions: dict[str, Any] = {}
+        parameters: list[Parameter] = []
         bound = function.keywords if isinstance(function, functools.partial) else {}
         for parameter in inspect.signature(function).parameters.values():
             key, where = parameter.name, f"The parameter {parameter.name!r} of the tool {name!r}"
@@ -147,13 +145,9 @@ class _Signature:
             self.hints[key] = hint
             default = ... if parameter.default is parameter.empty else parameter.default
             texts = [item for item in getattr(hint, "__metadata__", ()) if isinstance(item, str)]
-            note = texts[-1] if texts else notes.get(key)
-            described = Annotated[hint, Field(description=note)] if note else hint
-            self.fields[field := f"p-{len(self.fields)}"] = key  # no parameter can have this name
-            definitions[field] = (Annotated[described, Field(alias=key)], default)
+            parameters.append(Parameter(key, hint, default, texts[-1] if texts else notes.get(key)))
         try:
-            self.model = create_model(name, __config__=ConfigDict(extra="forbid"), **definitions)
-            self.schema = schema_of(self.model)
+            self.schema, self._parse = compile_parameters(name, parameters)
         except Exception as error:  # pydantic's errors have no common base
             raise self._culprit(name, error) from error
 
@@ -184,10 +178,9 @@ class _Signature:
 
     def parse(self, arguments: dict[str, Any]) -> dict[str, Any]:
         try:
-            parsed = vars(validate(arguments, self.model))
+            return self._parse(arguments)
         except ValueError as error:
             raise ToolError(f"Invalid arguments: {explain(error)}") from error
-        return {key: parsed[field] for field, key in self.fields.items()}
 
     def invoker(self) -> Callable[[Context, dict[str, Any]], Any]:
         def call(ctx: Context, arguments: dict[str, Any]) -> Any:
