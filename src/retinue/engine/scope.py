@@ -13,7 +13,6 @@ from retinue.core import events as e
 from retinue.core.errors import ConfigError, LimitError, ReplayError, RunError
 from retinue.core.failures import describe, failure_of
 from retinue.core.hooks import HookChain, invoke
-from retinue.core.jsonio import as_text
 from retinue.core.limits import RAISE, ErrorPolicy
 from retinue.core.messages import Message, ToolSpec
 from retinue.core.pauses import Request
@@ -304,42 +303,6 @@ class Scope(Step):
             return await self.run_member(self, segment, member, input, seat)
         except RunError as error:
             return Contained(error if self.contain(segment, error) == "report" else None)
-
-    def conversation(self) -> Conversation:
-        """A copy of the conversation as it stands when this run begins."""
-        if self.seat:
-            return self.seat.conversation.copy()
-        conversation = self.earlier.copy() if self.earlier else Conversation()
-        conversation.add(self.said)
-        return conversation
-
-    def say(self, conversation: Conversation, segment: str, message: Message) -> None:
-        conversation.apply(self.once(segment, e.MessageEvent, message=message))
-
-    def say_output(self, conversation: Conversation, segment: str, member: Member[Any], output: object) -> None:
-        self.say(conversation, segment, Message("assistant", as_text(frozen(output, "An output")[0]), member.name))
-
-    async def take_messages(self, conversation: Conversation, turn: int, next_segment: str) -> bool:
-        """Add the messages that were sent in mid-run. On a replay they join where they first did."""
-        inbox = self.tree.inbox
-        if not (self.past or inbox):
-            return False
-        count = 0
-        while (past := self.past_of(f"i{turn}.{count}")) and past.done:
-            conversation.apply(self.once(past.segment, e.MessageEvent))
-            count += 1
-        following = self.past_of(next_segment)
-        if inbox and self.reachable and not (following and (following.done or following.draft or following.run)):
-            if following:
-                self.tree.visit(following, enters=False)
-            await self.gate()
-            while inbox:
-                signal, text = inbox.pop(0)
-                conversation.apply(
-                    self.once(f"i{turn}.{count}", e.MessageEvent, shape=signal, message=Message("user", text))
-                )
-                count += 1
-        return count > 0
 
     def write(self, record: Record, shown: e.Event | None = None, request: Any = None) -> Record:
         if self.above or not isinstance(record.event, e.RUN_ENDINGS):

@@ -101,7 +101,7 @@ class State:
     def _rebuild(self, changed: list[Write]) -> None:
         for area, key in {write.path[:2] for write in changed}:
             base = self.base[str(area)]
-            fresh = {area: {key: copy_json(base[key])} if key in base else {}}
+            fresh: dict[Any, Any] = {area: {key: copy_json(base[key])} if key in base else {}}
             for write in self._log:
                 if write.path[:2] == (area, key):
                     apply(fresh, write)

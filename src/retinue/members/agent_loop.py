@@ -17,6 +17,7 @@ from retinue.engine.scope import Scope
 from retinue.engine.tool_call import call_tool
 from retinue.members.history import Window
 from retinue.members.outputs import read_output
+from retinue.members.talk import opening_conversation, say, take_messages
 from retinue.tools.base import Tool
 
 if TYPE_CHECKING:
@@ -45,7 +46,7 @@ class AgentLoop:
         self.tools = {n: t for n, t in tools.items() if t.read_only or t.delegates} if ctx.is_read_only else tools
         self.routes = {spec.name: spec for spec in ctx.seat.routes} if ctx.seat else {}
         self.specs = (*[tool.spec for tool in self.tools.values()], *self.routes.values())
-        self.conversation = ctx.conversation()
+        self.conversation = opening_conversation(ctx)
         self.window = Window(agent.history, ctx, self.conversation) if agent.history else None
         self.caller = Caller(ctx, self.conversation, is_routing=self._is_routing if ctx.seat else None)
         self.turn = 0
@@ -55,7 +56,7 @@ class AgentLoop:
 
     async def run(self) -> Any:
         ctx, conversation, slips = self.ctx, self.conversation, 0
-        await ctx.take_messages(conversation, 0, "m0")
+        await take_messages(ctx, conversation, 0, "m0")
         while True:
             if self.window:
                 await self.window.condense(self.turn)
@@ -68,11 +69,11 @@ class AgentLoop:
                 if slips > self.agent.corrections and not self._is_being_retried():
                     raise ctx.error(StuckError, f"It made no progress in {slips} replies: {slip.problem}") from None
                 if slip.correction:
-                    ctx.say(conversation, f"~note{self.turn}", note(slip.correction))
+                    say(ctx, conversation, f"~note{self.turn}", note(slip.correction))
             if ctx.passed_on:
                 return output
             self.turn += 1
-            if not await ctx.take_messages(conversation, self.turn, f"m{self.turn}") and output is not _GO_ON:
+            if not await take_messages(ctx, conversation, self.turn, f"m{self.turn}") and output is not _GO_ON:
                 return output
 
     def _is_being_retried(self) -> bool:

@@ -16,6 +16,7 @@ from retinue.engine.scope import Contained, Scope, Seat
 from retinue.engine.tree import log
 from retinue.members.agent import Agent
 from retinue.members.flows import as_count, as_function, is_met
+from retinue.members.talk import opening_conversation, say, say_output, take_messages
 
 Choice = str | Member[Any]
 Speaker = Literal["round_robin", "model"] | Callable[[list[Message]], Choice | Awaitable[Choice]]
@@ -52,10 +53,10 @@ class GroupChat(Member[Output]):
         super().__init__(name=name, **options)
 
     async def _act(self, ctx: Scope, input: Any) -> Any:
-        conversation, last, member = ctx.conversation(), "", None
+        conversation, last, member = opening_conversation(ctx), "", None
         opened = len(conversation.messages) - 1
         for turn in range(self.max_turns):
-            await ctx.take_messages(conversation, turn, f"w{turn}" if self.speaker != "round_robin" else f"g{turn}")
+            await take_messages(ctx, conversation, turn, f"w{turn}" if self.speaker != "round_robin" else f"g{turn}")
             member = await self._choose(ctx, conversation, opened, turn, member)
             if isinstance(member, Agent):
                 others = ", ".join(other.name for other in self.members if other is not member)
@@ -67,10 +68,10 @@ class GroupChat(Member[Output]):
                 output = await ctx.run_or_skip(f"g{turn}", member, conversation.as_text())
             if isinstance(output, Contained):
                 if output.error:
-                    ctx.say(conversation, f"~said{turn}", note(f"{member.name} failed: {output.error.args[0]}"))
+                    say(ctx, conversation, f"~said{turn}", note(f"{member.name} failed: {output.error.args[0]}"))
                 continue
             last = output
-            ctx.say_output(conversation, f"~said{turn}", member, output)
+            say_output(ctx, conversation, f"~said{turn}", member, output)
             if self.until and await is_met(ctx, f"u{turn}", self.until, conversation.messages[opened:]):
                 break
         return last

@@ -16,6 +16,7 @@ from retinue.engine.scope import Scope, Seat
 from retinue.members.agent import Agent
 from retinue.members.agent_loop import FINISH, TRANSFER
 from retinue.members.flows import as_count
+from retinue.members.talk import opening_conversation, say, say_output
 from retinue.tools.ask import text_parameter
 from retinue.tools.base import safe_name
 
@@ -103,7 +104,7 @@ class Handoff(Member[Output]):
         return tuple(specs)
 
     async def _act(self, ctx: Scope, input: Any) -> Any:
-        conversation, turn, turns_left = ctx.conversation(), 0, self.max_turns
+        conversation, turn, turns_left = opening_conversation(ctx), 0, self.max_turns
         holder = self._by_name.get("" if ctx.above else ctx.tree.holders.get(self.name, ""), self.members[0])
         sender: Member[Any] | None = None
         idle = [holder.name]  # who has held it since anything was done
@@ -118,7 +119,7 @@ class Handoff(Member[Output]):
                 target = self._next(holder) if mode == "next" else None
                 if mode == "ask_user":
                     reply = await ask_person(ctx, f"q{turn}", "question", question=as_text(to_json(output)))
-                    ctx.say(conversation, f"~reply{turn}", Message("user", as_text(to_json(reply.value))))
+                    say(ctx, conversation, f"~reply{turn}", Message("user", as_text(to_json(reply.value))))
                     turns_left = self.max_turns
                 elif mode != "stay" and target is None:
                     return output
@@ -131,7 +132,8 @@ class Handoff(Member[Output]):
                 ctx.once(f"~hop{turn}", HandoffEvent, source=holder.name, target=target.name)
                 sender, holder = holder, target
             if conversation.messages[-1].role == "assistant":  # some providers refuse to continue from their own turn
-                ctx.say(
+                say(
+                    ctx,
                     conversation,
                     f"~note{turn}",
                     note(f"{holder.name} takes over now." if target else "Go on, or finish."),
@@ -155,13 +157,13 @@ class Handoff(Member[Output]):
             if (fallback := sender or self._next(holder)) is None:
                 raise failure  # nobody is left to go on with the conversation
             reason = f": {failure.args[0]}" if ctx.contain(segment, failure) == "report" else "."
-            ctx.say(conversation, f"~said{turn}", note(f"{holder.name} failed{reason}"))
+            say(ctx, conversation, f"~said{turn}", note(f"{holder.name} failed{reason}"))
             return fallback, None, False
         route = conversation.route
         if route and route.name != FINISH:
             return self._targets[route.name], output, False
         if route or conversation.messages[-1].role != "assistant" or not seat:
-            ctx.say_output(conversation, f"~said{turn}", holder, output)
+            say_output(ctx, conversation, f"~said{turn}", holder, output)
         return None, output, True
 
     def _next(self, holder: Member[Any]) -> Member[Any] | None:
