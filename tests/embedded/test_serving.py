@@ -9,9 +9,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from embedded.processes import needs_linux, servers_of, speaker, wait_for_exit
-from retinue.events import TextDeltaEvent
 
 from retinue import Agent, ConfigError, Limits, RunError, Runner
+from retinue.events import TextDeltaEvent
 from retinue.models import Local
 
 pytestmark = needs_linux

@@ -29,7 +29,7 @@ class _SmolCodec(_LlamaCodec):
     def _fields(self, request: ModelRequest, streaming: bool) -> dict[str, Any]:
         fields = super()._fields(request, streaming)
         if _must_call(request):
-            # One call only: given room for a second, the model guesses what the first will return.
+            # The last of these ends the reply with its first <tool_call> block, which may still list several calls.
             fields |= {"continue_final_message": True, "add_generation_prompt": False, "parallel_tool_calls": False}
         return fields
 
