@@ -99,7 +99,7 @@ def test_a_file_in_a_package_with_one_root_needs_no_name(folder):
 def test_help_lists_every_command_and_imports_nothing_heavy(folder):
     done = folder.sh("python -X importtime -m retinue --help")
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
-    assert not imported & {"aiohttp", "asyncio", "msgspec", "pydantic", "rich", "sqlite3", "yaml"}
+    assert not imported & {"httptools", "asyncio", "msgspec", "pydantic", "rich", "sqlite3", "yaml"}
     listed = re.findall(r"^  ([a-z]+)  ", done.stdout.partition("Commands:")[2], re.M)
     assert " ".join(listed) == "run chat runs show resume fork prune check code serve ui worker mcp"
     assert re.fullmatch(r"retinue \d+\.\d+\.\d+\n", folder.sh("retinue --version").stdout)

@@ -1,7 +1,7 @@
 import subprocess
 import sys
 
-HEAVY = {"aiohttp", "pydantic", "yaml", "rich", "typer", "sqlite3", "genai_prices"}
+HEAVY = {"httptools", "pydantic", "yaml", "rich", "typer", "sqlite3", "genai_prices"}
 
 
 def test_a_run_with_no_tools_imports_nothing_heavy():

@@ -33,7 +33,7 @@ def waits(monkeypatch):
     noted, sleep = [], asyncio.sleep
 
     async def note(seconds):
-        noted.append(seconds)
+        noted.extend([seconds] if seconds else [])
         await sleep(0)
 
     monkeypatch.setattr(asyncio, "sleep", note)
@@ -265,7 +265,7 @@ import asyncio, sys
 from retinue import Agent
 from retinue.models import OpenAIChat
 agent = Agent(name="a", model=OpenAIChat("gpt-4o", base_url={server.url!r}))
-assert "aiohttp" not in sys.modules
+assert "httptools" not in sys.modules
 {call}
 assert "genai_prices" not in sys.modules and "pydantic" not in sys.modules
 """

@@ -98,7 +98,7 @@ def slip(detail: str, status: int | None = None) -> Fault:
 def refused(status: int, body: bytes, headers: Mapping[str, str]) -> Fault:
     """The fault in a reply whose status is not a success."""
     if status < 400:
-        detail = f"the server redirects to {headers.get('Location', 'another address').partition('?')[0]}"
+        detail = f"the server redirects to {headers.get('location', 'another address').partition('?')[0]}"
         return Fault("protocol", detail, status=status, advice="Keys do not follow redirects. Correct base_url.")
     text = body.decode(errors="replace").strip()
     try:

@@ -1,200 +1,153 @@
-"""One HTTP exchange with a provider. The only module here that imports aiohttp, and it is imported on first use."""
+"""One HTTP exchange with a provider."""
 
 import asyncio
-import io
 import math
 import os
 import ssl
-import weakref
+import zlib
 from collections.abc import Mapping
-from contextvars import ContextVar
 from functools import cache
-from time import monotonic
-from typing import Any
-from urllib.request import getproxies, proxy_bypass
 
-import aiohttp
-from aiohttp.connector import Connection
 from yarl import URL
 
 from retinue.core.errors import ConfigError
-from retinue.core.loop_local import LoopLocal
 from retinue.core.messages import ModelResponse
 from retinue.models.address import is_loopback
 from retinue.models.base import Sink
 from retinue.models.codecs.base import Decoder
+from retinue.models.connection import Connection, NotHttp, Silence
 from retinue.models.faults import Fault, refused
 from retinue.models.framing import Framer
+from retinue.models.pool import POOLS, Origin, Pool, ProxyRefusal, authority, proxy_login
 from retinue.models.settings import Settings
 
 _LARGEST_ERROR = 1 << 16
-_LARGEST_WRITE = 1 << 20  # aiohttp warns about more than this in one piece
 _LINGER = 0.5  # seconds to wait for the end of a body whose last event has come, so as to reuse the connection
 _MOST_RESENDS = 3
-
-_reused = ContextVar("reused", default=False)  # whether the task's last request went out on a kept connection
-
-
-class _Connector(aiohttp.TCPConnector):
-    def __init__(self) -> None:
-        super().__init__(limit=0)
-        self._used: weakref.WeakSet[Any] = weakref.WeakSet()
-
-    async def connect(self, *args: Any, **kwargs: Any) -> Connection:
-        _reused.set(False)
-        connection = await super().connect(*args, **kwargs)
-        if connection.protocol in self._used:
-            _reused.set(True)
-        else:
-            self._used.add(connection.protocol)
-        return connection
-
-    def __del__(self, _warnings: object = None) -> None:
-        pass
-
-
-class _Pool:
-    """One loop's connections. A loop that is dropped without a shutdown cannot close them, and that is no fault of
-    the user's, so aiohttp is kept from complaining."""
-
-    def __init__(self) -> None:
-        self._connector = _Connector()
-        self.session = aiohttp.ClientSession(connector=self._connector, cookie_jar=aiohttp.DummyCookieJar())
-        weakref.finalize(self, self.session.detach)
-
-    async def close(self) -> None:
-        await self._connector.close()
-
-
-_POOLS = LoopLocal(_Pool, _Pool.close)
+_ANY_ZLIB_HEADER = 32 + zlib.MAX_WBITS
 
 
 class Route:
-    """How to reach one URL. The environment is read once: aiohttp's trust_env would take a thread for each request."""
+    """How to reach one URL. The environment's proxy and CA settings are read once."""
 
     def __init__(self, url: str, settings: Settings) -> None:
-        self._url = URL(url)
+        self._url = parsed = URL(url)
         self._settings = settings
-        self._timeout = aiohttp.ClientTimeout(total=None, connect=settings.connect_timeout)
-        self._proxy = _proxy_for(self._url)
-        self._tls = _trusted() if self._url.scheme == "https" else True
-        self.secrets = [self._proxy.password, self._proxy.raw_password] if self._proxy else []
+        self._patience = math.inf if settings.timeout is None else settings.timeout
+        proxy = _proxy_for(parsed)
+        tls, proxy_tls = (_trusted() if place and place.scheme == "https" else None for place in (parsed, proxy))
+        self._origin = Origin(parsed.raw_host or "", parsed.port or 80, tls, proxy, proxy_tls)
+        self._last_head: tuple[Mapping[str, str], bytes] = {}, b""
+        self.secrets = [proxy.password, proxy.raw_password] if proxy else []
 
     async def post(self, body: bytes, headers: Mapping[str, str], decoder: Decoder, sink: Sink | None) -> ModelResponse:
         """Raises Fault."""
-        pool = await _POOLS.get()
+        pool, origin, resends = await POOLS.get(), self._origin, 0
+        head = b"%b%d\r\n\r\n" % (self._head(headers), len(body))
         framer = Framer(decoder)
-        room = self._settings.max_reply_bytes
-        reply = None
-        try:
-            async with _Silence(self._settings.timeout) as silence:
-                reply = await self._send(pool, body, headers)
-                silence.since = monotonic()
-                content = reply.content
-                if reply.status >= 300:
-                    raise refused(reply.status, await _start_of(content), reply.headers)
-                while chunk := await content.readany():
-                    if (room := room - len(chunk)) < 0:
-                        raise self._too_large()
-                    framer.feed(chunk)
-                    if sink is not None:
-                        silence.since = math.inf  # a slow reader is not a silent provider
-                        await sink.drain()
-                    silence.since = monotonic()
-                    if decoder.closed:
-                        if not content.is_eof():
-                            silence.allow(_LINGER)
-                            await content.readany()
-                        break
-        except (aiohttp.ClientError, OSError) as error:
-            if not decoder.closed:
-                raise self._broken(error) from None
-        finally:
-            if reply is not None:
-                reply.release()  # closes the connection unless the body was read to its end
-        return framer.finish()
-
-    async def _send(self, pool: _Pool, body: bytes, headers: Mapping[str, str]) -> aiohttp.ClientResponse:
-        """A server may drop a kept connection just as it is reused. That does not count as an attempt."""
-        resends = 0
         while True:
+            connection = pool.kept(origin) or await self._open(pool)
             try:
-                return await pool.session.request(
-                    "POST",
-                    self._url,
-                    data=body if len(body) < _LARGEST_WRITE else io.BytesIO(body),
-                    headers=headers,
-                    allow_redirects=False,
-                    proxy=self._proxy,
-                    ssl=self._tls,
-                    timeout=self._timeout,
-                )
-            except aiohttp.ClientConnectionError:
-                if not _reused.get() or (resends := resends + 1) > _MOST_RESENDS:
-                    raise
+                connection.send(head, body)
+                await connection.read_head(self._patience)
+                await self._read(connection, framer, decoder, sink)
+            except OSError as error:
+                # A server may drop a kept connection just as it is reused. That does not count as an attempt.
+                dropped = connection.used and not connection.heard and not isinstance(error, Silence)
+                if dropped and (resends := resends + 1) <= _MOST_RESENDS:
+                    continue
+                if not decoder.closed:
+                    raise self._broken(error) from None
+            finally:
+                pool.give_back(origin, connection)
+            return framer.finish()
 
-    def _too_large(self) -> Fault:
-        detail = f"the reply is larger than {self._settings.max_reply_bytes:,} bytes"
-        return Fault("too_large", detail, advice="Set max_tokens=, or raise max_reply_bytes=.")
+    def _head(self, headers: Mapping[str, str]) -> bytes:
+        """Everything up to the value of Content-Length."""
+        last, head = self._last_head
+        if last is not headers:
+            url, origin = self._url, self._origin
+            host = authority(origin.host, None if url.is_default_port() else origin.port)
+            target, login = url.raw_path_qs, ""
+            if origin.proxy and not origin.tls:
+                target, login = f"http://{host}{target}", proxy_login(origin.proxy)
+            usual = {"Host": host, "Accept": "*/*", "Accept-Encoding": "identity"}
+            fields = {name.lower(): f"{name}: {value}\r\n" for name, value in (*usual.items(), *headers.items())}
+            lines = "".join(
+                line for name, line in fields.items() if name not in ("content-length", "transfer-encoding")
+            )
+            head = f"POST {target} HTTP/1.1\r\n{lines}{login}Content-Length: ".encode()
+            self._last_head = headers, head
+        return head
 
-    def _broken(self, error: Exception) -> Fault:
-        place = f"{self._url.host}:{self._url.port}"
-        if isinstance(error, aiohttp.ConnectionTimeoutError):
-            detail = f"no connection to {place} within {self._settings.connect_timeout} s"
-            return Fault("timeout", detail, advice="Check base_url and the network, or raise connect_timeout=.")
-        if isinstance(error, TimeoutError) and error.errno is None:
-            return Fault("timeout", f"{place} sent nothing for {self._settings.timeout} s")
-        if isinstance(error, aiohttp.ClientConnectorCertificateError):
-            detail = f"the certificate of {place} is not trusted: {error.certificate_error}"
-            return Fault("connection", detail, advice="Name your CA bundle in SSL_CERT_FILE.", retry=False)
-        if isinstance(error, aiohttp.ClientConnectorError):
-            cause = error.os_error
-            reason = "connection refused" if isinstance(cause, ConnectionRefusedError) else cause.strerror or cause
-            proxy = f" through the proxy {self._proxy.host}:{self._proxy.port}" if self._proxy else ""
-            return Fault("connection", f"cannot connect to {place}{proxy}: {reason}")
-        if isinstance(error, aiohttp.ClientHttpProxyError):
-            return Fault("connection", f"the proxy answered {error.status} {error.message}")
-        detail = error.message if isinstance(error, aiohttp.ClientResponseError) else str(error)
-        return Fault("connection", f"the connection to {place} broke: {detail}")
+    async def _open(self, pool: Pool) -> Connection:
+        origin, deadline = self._origin, asyncio.timeout(self._settings.connect_timeout)
+        try:
+            async with deadline:
+                return await pool.open(origin)
+        except ssl.SSLCertVerificationError as error:
+            detail = f"the certificate of {self._place} is not trusted: {error}"
+            raise Fault("connection", detail, advice="Name your CA bundle in SSL_CERT_FILE.", retry=False) from None
+        except ProxyRefusal as error:
+            raise Fault("connection", str(error)) from None
+        except (OSError, UnicodeError) as error:
+            if deadline.expired():
+                detail = f"no connection to {self._place} within {self._settings.connect_timeout} s"
+                raise Fault(
+                    "timeout", detail, advice="Check base_url and the network, or raise connect_timeout=."
+                ) from None
+            reason = "connection refused" if isinstance(error, ConnectionRefusedError) else _reason(error)
+            proxy = f" through the proxy {origin.proxy.host}:{origin.proxy.port}" if origin.proxy else ""
+            raise Fault("connection", f"cannot connect to {self._place}{proxy}: {reason}") from None
+
+    async def _read(self, connection: Connection, framer: Framer, decoder: Decoder, sink: Sink | None) -> None:
+        room, patience = self._settings.max_reply_bytes, self._patience
+        # Some gateways compress though they were asked not to.
+        packed = connection.headers.get(b"content-encoding", b"").lower() in (b"gzip", b"deflate")
+        inflater = zlib.decompressobj(_ANY_ZLIB_HEADER) if packed else None
+        if connection.status >= 300:
+            headers = {name.decode("latin-1"): value.decode("latin-1") for name, value in connection.headers.items()}
+            raise refused(connection.status, await _start_of(connection, inflater, patience), headers)
+        while chunk := await connection.read(patience):
+            if inflater and not (chunk := _inflate(inflater, chunk, room + 1)):
+                continue
+            if (room := room - len(chunk)) < 0:
+                detail = f"the reply is larger than {self._settings.max_reply_bytes:,} bytes"
+                raise Fault("too_large", detail, advice="Set max_tokens=, or raise max_reply_bytes=.")
+            framer.feed(chunk)
+            if sink is not None:
+                await sink.drain()
+            if decoder.closed:
+                await connection.read(_LINGER)
+                return
+
+    @property
+    def _place(self) -> str:
+        return authority(self._origin.host, self._origin.port)
+
+    def _broken(self, error: OSError) -> Fault:
+        if isinstance(error, Silence):
+            return Fault("timeout", f"{self._place} sent nothing for {self._settings.timeout} s")
+        return Fault("connection", f"the connection to {self._place} broke: {_reason(error)}")
 
 
-class _Silence:
-    """Raises TimeoutError after a silence. A read only notes the time; the one timer looks at it when it is due."""
-
-    def __init__(self, seconds: float | None) -> None:
-        self._seconds = seconds
-        self._scope = asyncio.timeout(None)
-        self._timer: asyncio.TimerHandle | None = None
-        self.since = monotonic()
-
-    async def __aenter__(self) -> "_Silence":
-        await self._scope.__aenter__()
-        if self._seconds is not None:
-            self._timer = asyncio.get_running_loop().call_later(self._seconds, self._look, self._seconds)
-        return self
-
-    async def __aexit__(self, kind: type[BaseException] | None, error: BaseException | None, _: object) -> None:
-        if self._timer is not None:
-            self._timer.cancel()
-        await self._scope.__aexit__(kind, error, None)
-
-    def allow(self, seconds: float) -> None:
-        if not self._scope.expired():
-            self._scope.reschedule(asyncio.get_running_loop().time() + seconds)
-
-    def _look(self, seconds: float) -> None:
-        if (left := self.since + seconds - monotonic()) > 0:
-            self._timer = asyncio.get_running_loop().call_later(min(left, seconds), self._look, seconds)
-        else:
-            self.allow(0)
+def _reason(error: Exception) -> str:
+    return getattr(error, "strerror", None) or str(error) or type(error).__name__
 
 
-async def _start_of(content: aiohttp.StreamReader) -> bytes:
+def _inflate(inflater: "zlib._Decompress", chunk: bytes, most: int) -> bytes:
+    try:
+        return inflater.decompress(chunk, most)
+    except zlib.error as error:
+        raise NotHttp(f"its reply cannot be decompressed ({error})") from None
+
+
+async def _start_of(connection: Connection, inflater: "zlib._Decompress | None", patience: float) -> bytes:
     body = b""
     try:
-        while len(body) < _LARGEST_ERROR and (chunk := await content.readany()):
-            body += chunk
-    except aiohttp.ClientError:
+        while len(body) < _LARGEST_ERROR and (chunk := await connection.read(patience)):
+            body += _inflate(inflater, chunk, _LARGEST_ERROR) if inflater else chunk
+    except OSError:
         pass  # the status says enough
     return body
 
@@ -202,6 +155,8 @@ async def _start_of(content: aiohttp.StreamReader) -> bytes:
 def _proxy_for(url: URL) -> URL | None:
     if is_loopback(url.host or ""):
         return None
+    from urllib.request import getproxies, proxy_bypass
+
     proxies = getproxies()
     address = proxies.get(url.scheme) or proxies.get("all")
     if not address or proxy_bypass(f"{url.host}:{url.port}"):
@@ -217,18 +172,20 @@ def _proxy_for(url: URL) -> URL | None:
     return proxy
 
 
-def _trusted() -> ssl.SSLContext | bool:
+def _trusted() -> ssl.SSLContext:
     names = "SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"
     bundle = next((os.environ[name] for name in names if os.environ.get(name)), None)
     folder = os.environ.get("SSL_CERT_DIR") or None
-    return _tls_context(bundle, folder) if bundle or folder else True
+    return _tls_context(bundle, folder)
 
 
 @cache
 def _tls_context(bundle: str | None, folder: str | None) -> ssl.SSLContext:
     try:
-        return ssl.create_default_context(cafile=bundle, capath=folder)
+        context = ssl.create_default_context(cafile=bundle, capath=folder)
     except OSError as error:
         raise ConfigError(
             f"Cannot load the CA bundle {bundle or folder!r} that the environment names: {error}"
         ) from None
+    context.set_alpn_protocols(["http/1.1"])
+    return context
