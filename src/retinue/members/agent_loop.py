@@ -53,6 +53,7 @@ class AgentLoop:
         self.has_called = self.has_nudged = False
         self.last_round: object = None
         self.repeats = 0
+        self.misfits = 0  # answers in a row that did not fit the output type
 
     async def run(self) -> Any:
         ctx, conversation, slips = self.ctx, self.conversation, 0
@@ -72,6 +73,8 @@ class AgentLoop:
                     say(ctx, conversation, f"~note{self.turn}", note(slip.correction))
             if ctx.passed_on:
                 return output
+            if output is not _GO_ON:
+                self.misfits = 0
             self.turn += 1
             if not await take_messages(ctx, conversation, self.turn, f"m{self.turn}") and output is not _GO_ON:
                 return output
@@ -86,11 +89,13 @@ class AgentLoop:
         instructions = await agent._instructions.render(step)
         if seat and seat.briefing:
             instructions = f"{instructions}\n\n{seat.briefing}".lstrip()
+        # Many providers enforce a schema only when there are no tools, so they go once a correction has not helped.
+        offered = self.misfits < 2
         return ModelRequest(
             instructions=instructions,
             messages=self.window.messages() if self.window else self.conversation.messages,
-            tools=self.specs,
-            tool_choice=self._tool_choice(),
+            tools=self.specs if offered else (),
+            tool_choice=self._tool_choice() if offered else None,
             output_schema=agent._schema.schema if agent._schema else None,
         )
 
@@ -113,6 +118,7 @@ class AgentLoop:
         response = reply.response
         if not response.tool_calls:
             return self._answer(response.text)
+        self.misfits = 0
         calls = [(i, call) for i, call in enumerate(response.tool_calls) if i not in reply.routing]
         records = await self._call_tools(reply.step, calls)
         if reply.routing:
@@ -192,6 +198,7 @@ class AgentLoop:
         try:
             return read_output(text, agent.output_type, agent._schema)
         except ValueError as error:
+            self.misfits += 1
             correction = f"Your reply does not fit the schema: {error}. Reply with only the corrected JSON."
             raise _Slip(f"its output does not fit its type ({error})", correction) from None
 
