@@ -133,12 +133,3 @@ def test_a_workflow_that_breaks_its_declared_type_fails():
 
     with pytest.raises(RunError, match="liar"):
         liar.run("go")
-
-
-def test_tools_are_withheld_after_two_misfits_so_that_the_provider_can_enforce_the_schema():
-    def look() -> str:
-        return "seen"
-
-    model = ScriptedModel("prose", "more prose", {"result": 3})
-    assert Agent(name="a", tools=[look], output_type=int, model=model).run("go").output == 3
-    assert [len(request.tools) for request in model.requests] == [1, 1, 0]

@@ -125,9 +125,10 @@ class AgentLoop:
             return self._route(response.tool_calls[reply.routing[0]], response.text)
         results = [record.event for record in records]
         self._watch_for_repeats([(c.name, c.arguments, r.result) for (_, c), r in zip(calls, results, strict=True)])
+        # Even a call that was refused counts, or a model that must call a tool could never say that it failed.
+        self.has_called = self.has_called or any(call.name in self.tools for _, call in calls)
         if all(result.status == "error" for result in results):
             raise _Slip(f"its last call, to {results[-1].tool}, got: {results[-1].result}")
-        self.has_called = True
         if len(results) == 1 and results[0].tool in self.agent._verbatim and results[0].status == "ok":
             return await self._verbatim(records[0])
         return _GO_ON
