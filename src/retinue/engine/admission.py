@@ -32,7 +32,7 @@ async def begin(attempt: Attempt, row: RunRow, request: RunRequest, entries: tup
     away = attempt.background and host.workers is not None
     if row.session_id is None and not away:
         row.status = "running"
-    lease = await host.store.create(row, own=not away or row.session_id is not None, entries=entries)
+    lease = await host.store.create(row, own=not away or row.session_id is not None, entries=entries, eager=True)
     if isinstance(lease, RunRow):
         return await _rejoin(attempt, await host.find(row.run_id, row.user_id, strictly=True))
     if lease is None:

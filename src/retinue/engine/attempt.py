@@ -243,6 +243,8 @@ class Attempt:
             if journal.error:  # it has a hole, so nothing more may be added
                 ending = replace(ending, status="running", entries=(), outcome=None, close=False)
             await lease.release(ending)
+            if ending.close:
+                self.host.sessions.add_turn(session, row, journal.records, ending.turn)
         except RetinueError as error:
             tree.fatal = journal.error or error
         tree.fatal = tree.fatal or journal.error

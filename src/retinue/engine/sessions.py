@@ -108,12 +108,20 @@ class Sessions:
             view = SessionView(revision=session.revision)
         if view.turns < session.turns:
             view = await self._extend(view, session.session_id)
+        self._keep(session.session_id, view)
+        return view
+
+    def add_turn(self, before: SessionView, row: RunRow, records: Sequence[Record], turn: bytes) -> None:
+        """A run here has closed, so the next turn need not read it back."""
+        if row.session_id is not None and self._recent.get(row.session_id) is before:
+            self._keep(row.session_id, _extended(before, [(turn, row, records)]))
+
+    def _keep(self, session_id: str, view: SessionView) -> None:
         with self._lock:
-            self._recent[session.session_id] = view
-            self._recent.move_to_end(session.session_id)
+            self._recent[session_id] = view
+            self._recent.move_to_end(session_id)
             if len(self._recent) > CACHED_SESSIONS:
                 self._recent.popitem(last=False)
-        return view
 
     async def before(self, row: RunRow, turn: int | None = None, *, journals: bool = True) -> SessionView:
         """The session as a run found it: after `turn` turns, or after all of them."""
@@ -124,19 +132,24 @@ class Sessions:
     async def _extend(
         self, old: SessionView, session_id: str, stop: int | None = None, journals: bool = True
     ) -> SessionView:
-        view = SessionView(old.conversation.copy(), old.state, old.holders, old.turns, old.revision)
-        for turn, row, entries in (await self._store.turns(session_id, old.turns, journals=journals))[:stop]:
-            data = read_turn(turn.data)
-            if data.changes and view.state is old.state:
-                view.state = copy_json(old.state)
-            for write in data.changes:
-                apply(view.state, write)
-            view.holders = {**view.holders, **data.holders}
-            view.turns += 1
-            if row and entries:
-                tell(view.conversation, row, decode(row, entries))
-        return view
+        turns = (await self._store.turns(session_id, old.turns, journals=journals))[:stop]
+        return _extended(old, ((turn.data, row, decode(row, entries) if row else ()) for turn, row, entries in turns))
 
     def forget(self) -> None:
         with self._lock:
             self._recent.clear()
+
+
+def _extended(old: SessionView, turns: Iterable[tuple[bytes, RunRow | None, Sequence[Record]]]) -> SessionView:
+    view = SessionView(old.conversation.copy(), old.state, old.holders, old.turns, old.revision)
+    for stored, row, records in turns:
+        turn = read_turn(stored)
+        if turn.changes and view.state is old.state:
+            view.state = copy_json(old.state)
+        for write in turn.changes:
+            apply(view.state, write)
+        view.holders = {**view.holders, **turn.holders}
+        view.turns += 1
+        if row and records:
+            tell(view.conversation, row, records)
+    return view

@@ -140,11 +140,14 @@ class Store(ABC):
         self.hub = Hub()
 
     @abstractmethod
-    async def create(self, row: RunRow, *, own: bool, entries: Sequence[Entry] = ()) -> Lease | RunRow | None:
+    async def create(
+        self, row: RunRow, *, own: bool, entries: Sequence[Entry] = (), eager: bool = False
+    ) -> Lease | RunRow | None:
         """Add a run, with any first entries, and its session if that is new.
 
         Returns the existing row if the id is taken, else the lease (epoch 1) if `own`, else None (epoch 0).
-        Raises NotFoundError, and adds nothing, if the session has another `user_id`.
+        Raises NotFoundError, and adds nothing, if the session has another `user_id`. `eager` says that `take_turn`
+        comes next, so a store may do that in the same commit.
         """
 
     @abstractmethod

@@ -54,7 +54,9 @@ class MemoryStore(Store):
         self._ended: dict[str, None] = {}
         self._positions = itertools.count(1)
 
-    async def create(self, row: RunRow, *, own: bool, entries: Sequence[Entry] = ()) -> Lease | RunRow | None:
+    async def create(
+        self, row: RunRow, *, own: bool, entries: Sequence[Entry] = (), eager: bool = False
+    ) -> Lease | RunRow | None:
         with self._lock:
             if row.run_id in self._runs:
                 return copy(self._runs[row.run_id].row)

@@ -19,7 +19,9 @@ class DyingStore(MemoryStore):
         super().__init__(keep=None)
         self.left, self.linger = entries, linger
 
-    async def create(self, row: RunRow, *, own: bool, entries: Sequence[Entry] = ()) -> Lease | RunRow | None:
+    async def create(
+        self, row: RunRow, *, own: bool, entries: Sequence[Entry] = (), eager: bool = False
+    ) -> Lease | RunRow | None:
         made = await super().create(row, own=own, entries=entries)
         return _DyingLease(self, made) if isinstance(made, Lease) else made
 

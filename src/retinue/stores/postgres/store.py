@@ -61,7 +61,9 @@ class PostgresStore(SQLStore):
     def __repr__(self) -> str:
         return f"<PostgresStore: {self._address.name}>"
 
-    async def create(self, row: RunRow, *, own: bool, entries: Sequence[Entry] = ()) -> Lease | RunRow | None:
+    async def create(
+        self, row: RunRow, *, own: bool, entries: Sequence[Entry] = (), eager: bool = False
+    ) -> Lease | RunRow | None:
         async def work(backend: Backend) -> Lease | bool:
             owner, stamp = await backend.presence.owner() if own else None, secrets.randbits(63)
             values = *columns.run_values(row), columns.run_labels(row), owner, stamp, *_arrays(entries)

@@ -33,8 +33,16 @@ class Writes(Protocol):
 
 
 class SQLLease(Lease):
-    def __init__(self, store: Writes, leases: "Leases", row: RunRow, signals: Sequence[bytes] = ()) -> None:
+    def __init__(
+        self,
+        store: Writes,
+        leases: "Leases",
+        row: RunRow,
+        signals: Sequence[bytes] = (),
+        turn: SessionRow | None = None,
+    ) -> None:
         self.row = row
+        self._turn = turn  # taken in the commit that made the run
         self.claim: Claim = row.position, row.epoch
         self._store = store
         self._leases = leases
@@ -63,6 +71,9 @@ class SQLLease(Lease):
         return self._schedule()
 
     async def take_turn(self) -> SessionRow | RunRow:
+        if turn := self._turn:
+            self._turn = None
+            return turn
         if earlier := self.append(()):
             await asyncio.shield(earlier)
         return await self._store._take_turn(self.row)

@@ -3,6 +3,7 @@ import os
 import weakref
 from collections.abc import Collection, Sequence
 from pathlib import Path
+from sqlite3 import Connection
 from typing import Any
 
 from retinue.core.errors import ConfigError
@@ -30,20 +31,26 @@ class SQLiteStore(SQLStore):
     def __repr__(self) -> str:
         return f"SQLiteStore({str(self.path)!r})"
 
-    async def create(self, row: RunRow, *, own: bool, entries: Sequence[Entry] = ()) -> Lease | RunRow | None:
+    async def create(
+        self, row: RunRow, *, own: bool, entries: Sequence[Entry] = (), eager: bool = False
+    ) -> Lease | RunRow | None:
         writer = self._writer
 
-        def created(result: tuple[RunRow, bool]) -> Lease | RunRow | None:
-            stored, new = result
+        def create(db: Connection) -> tuple[RunRow, bool, SessionRow | RunRow | None]:
+            stored, new = writes.create(db, writer.owners, row, own, entries)
+            at_once = new and own and eager and row.session_id is not None
+            return stored, new, writes.take_turn(db, writer.owners, stored) if at_once else None
+
+        def created(result: tuple[RunRow, bool, SessionRow | RunRow | None]) -> Lease | RunRow | None:
+            stored, new, turn = result
             if not new:
                 return stored
             if entries:
                 self._publish(run_topic(row.run_id), entries)
-            return SQLLease(self, writer.leases, stored) if own else None
+            session = turn if isinstance(turn, SessionRow) else None
+            return SQLLease(self, writer.leases, stored, turn=session) if own else None
 
-        made: Lease | RunRow | None = await writer.submit(
-            lambda db: writes.create(db, writer.owners, row, own, entries), created
-        )
+        made: Lease | RunRow | None = await writer.submit(create, created)
         return made
 
     async def claim(self, run_id: str, *, force: bool = False, status: Status | None = None) -> Lease:
