@@ -8,6 +8,7 @@ import asyncio
 import contextlib
 import gc
 import json
+import math
 import statistics
 import subprocess
 import sys
@@ -25,7 +26,6 @@ from retinue.testing import ScriptedModel, call
 LIFTED = Limits(
     model_calls=None, tool_calls=None, tokens=None, seconds=None, depth=None, concurrency=None, repeats=None
 )
-NOISE = {"memory MB": 1.0}  # a smaller figure counts as this much, because the allocator works in large blocks
 
 
 def model(respond):
@@ -184,7 +184,7 @@ def lines(name, repeats, shrink):
     sizes = [max(size // shrink, 1) if sizes[0] >= 100 else size for size in sizes]
     small, large = (medians(name, size, repeats) for size in sizes)
     for figure in small:
-        ratio = large[figure] / max(small[figure], NOISE.get(figure, 0))
+        ratio = large[figure] / small[figure] if small[figure] else math.inf
         cells = [f"{sizes[0]:,} and {sizes[1]:,} {unit}", figure, number(small[figure]), number(large[figure])]
         yield [*cells, f"{ratio:.2f}x", f"≤ {allowed}x", "met" if ratio <= allowed else "missed"]
 
@@ -208,8 +208,7 @@ def main():
         parser.error("--repeats and --shrink must be at least 1")
     rows = [line for name in args.cases for line in lines(name, args.repeats, args.shrink)]
     print(table(["Case", "Figure", "Small", "Large", "Growth", "Allowed", "Result"], rows))
-    print(f"\nA small case's memory counts as at least {NOISE['memory MB']:g} MB.")
-    print(f"`retinue --help` takes {statistics.median(help_seconds() for _ in range(args.repeats)):.2f} s.")
+    print(f"\n`retinue --help` takes {statistics.median(help_seconds() for _ in range(args.repeats)):.2f} s.")
 
 
 if __name__ == "__main__":
