@@ -7,9 +7,9 @@ from pathlib import Path
 
 import pytest
 from embedded.example import DESK_FILE
-from retinue.events import TextDeltaEvent, ToolCallCompletedEvent
 
 from retinue import Agent, Team
+from retinue.events import TextDeltaEvent, ToolCallCompletedEvent
 from retinue.models import Anthropic, Local, OpenAIChat, OpenAIResponses
 
 pytestmark = [pytest.mark.local, pytest.mark.timeout(3600)]

@@ -1,7 +1,7 @@
 from embedded.example import desk
-from retinue.testing import ScriptedModel, call
 
 from retinue import Deny, Runner
+from retinue.testing import ScriptedModel, call
 
 
 def repeat_result(request):

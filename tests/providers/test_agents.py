@@ -8,9 +8,9 @@ from providers.dialects import chunk, says
 from providers.rules import assert_valid
 from providers.server import CLASSES, HANG_UP, Reply, sse
 from pydantic import BaseModel
-from retinue.events import TextDeltaEvent, TextResetEvent
 
 from retinue import Agent, Handoff, ModelError, RunError, Runner, tool
+from retinue.events import TextDeltaEvent, TextResetEvent
 from retinue.models import Fallback, Price
 
 SECRET = "U0VDUkVUU0VDUkVU"

@@ -42,7 +42,7 @@ class Connection(asyncio.BufferedProtocol):
         self.heard = self.complete = self.reusable = self.used = False
 
     def send(self, head: bytes, body: bytes = b"") -> None:
-        self._parser = HttpResponseParser(self)  # type: ignore[arg-type]
+        self._parser = HttpResponseParser(self)
         self.status, self.headers, self._unread = 0, {}, 0
         self.heard = self.complete = self.reusable = False
         if len(body) < _MOST_UNREAD // 4:
