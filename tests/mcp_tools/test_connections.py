@@ -27,6 +27,7 @@ EXITS = {
     "shorthand": "agent.run('go')",
     "unclosed": "runner = Runner(agent); runner.run('go')",
     "unclosed async": "runner = Runner(agent); asyncio.run(runner.run_async('go'))",
+    "while it is being stopped": "import gc, time; Runner(agent).run('go'); del agent; gc.collect(); time.sleep(0.3)",
 }
 
 

@@ -27,6 +27,16 @@ _MOST_PAGES = 1000
 _NOT_SENT = (httpx2.ConnectError, httpx2.ConnectTimeout)
 
 
+class _Life(asyncio.Task[None]):
+    """A loop that shuts down cancels every task. In the middle of a close, that would leave the server running."""
+
+    closing: asyncio.Event
+
+    def cancel(self, msg: Any = None) -> bool:
+        # anyio's own cancels, which bound the close, come with a message.
+        return False if msg is None and self.closing.is_set() else super().cancel(msg)
+
+
 class Connection:
     """Lives in a task of its own, because the SDK's scopes must be left by the task that entered them."""
 
@@ -44,7 +54,8 @@ class Connection:
         self._closing = asyncio.Event()
         self._scope = anyio.CancelScope()
         # It outlives the run that opens it, so it takes none of that run's context variables.
-        self.task = asyncio.create_task(self._live(), name=f"mcp {endpoint.label}", context=contextvars.Context())
+        self.task = _Life(self._live(), name=f"mcp {endpoint.label}", context=contextvars.Context())
+        self.task.closing = self._closing
 
     @contextmanager
     def in_use(self) -> Iterator[None]:
