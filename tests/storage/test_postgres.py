@@ -173,6 +173,11 @@ async def test_a_database_that_stays_away_fails_the_write(url, opened):
         ("postgresql://retinue:{password}@{here}/absent", StoreError, "Create the database first"),
         ("postgresql://retinue@{nowhere}/x?password=hunter2", StoreError, "Check that it is running"),
         ("postgresql://retinue:hunter2@{here}/x?sslmode=sometimes", StoreError, "sslmode"),
+        ("postgresql://retinue:hunter2@{here}/x?sslmode=require", StoreError, "Check the port, sslmode"),
+        ("postgresql://retinue:hunter2@{here}/x?sslmode=verify-ca&sslrootcert=absent", StoreError, "certificate files"),
+        ("postgresql://retinue:hunter2@{here}/x?channel_binding=require", ConfigError, "no channel binding"),
+        ("postgresql://retinue:{password}@{here}/postgres?pgbouncer=true", StoreError, "pgbouncer.*Take it out"),
+        ("postgresql://retinue@{here}/x&password=hunter2", ConfigError, "malformed"),
         ("postgresql://retinue:hunter2/x@{here}/x", ConfigError, "percent-encode"),
         ("postgresql://retinue:1?hunter2@{here}/x", ConfigError, "percent-encode"),
         ("postgresql://retinue:x@hunter2@{here}/x", ConfigError, "percent-encode"),
@@ -186,6 +191,29 @@ async def test_a_wrong_url_says_what_is_wrong_and_never_shows_the_password(opene
         await opened(PostgresStore(template.format(here=here, nowhere=nowhere, password=postgres().password))).get("r")
     shown = "".join(traceback.format_exception(caught.value))
     assert "hunter2" not in shown and postgres().password not in shown
+
+
+@run_async
+async def test_a_url_made_for_libpq_works(url, opened):
+    options = "connect_timeout=10&keepalives=1&sslmode=disable&keepalives_idle=30&channel_binding=prefer"
+    await finish(opened(f"{url}?{options}"), "r")
+    assert await opened(url).read("r") == entries(1)
+
+
+@pytest.mark.parametrize(
+    ("table", "message"),
+    [
+        ("retinue_runs (x int)", "Another program has a table"),
+        ("retinue_format (x int)", "not a Retinue database"),
+        ("retinue_format (version int, secret text)", "not a Retinue database"),
+    ],
+)
+@run_async
+async def test_another_programs_table_is_named_and_nothing_is_added(url, opened, table, message):
+    sql(url, f"CREATE TABLE {table}")
+    with pytest.raises(StoreError, match=message):
+        await opened(url).get("r")
+    assert sql(url, "SELECT count(*) FROM pg_tables WHERE schemaname = 'public'") == "1"
 
 
 @run_async

@@ -11,8 +11,9 @@ import pytest
 from programs import missing, need
 from storage.support import entries, finish, row, run_async, script, write
 
-from retinue.core.errors import StoreError
+from retinue.core.errors import ConfigError, StoreError
 from retinue.stores.base import Ending, Entry
+from retinue.stores.open import open_store
 from retinue.stores.sqlite import SQLiteStore, file
 
 
@@ -97,12 +98,88 @@ FILL = """
 """
 
 
+def with_mount(*mount):
+    command = [need("bwrap"), "--dev-bind", "/", "/", *mount]
+    if subprocess.run([*command, shutil.which("true")], capture_output=True).returncode:
+        missing("bubblewrap cannot mount a disk here")
+    return command
+
+
 def test_a_full_disk_gives_a_clear_error_and_keeps_what_was_committed(tmp_path):
-    small_disk = [need("bwrap"), "--dev-bind", "/", "/", "--size", "1000000", "--tmpfs", tmp_path]
-    if subprocess.run([*small_disk, shutil.which("true")], capture_output=True).returncode:
-        missing("bubblewrap cannot mount a small disk here")
+    small_disk = with_mount("--size", "1000000", "--tmpfs", tmp_path)
     said = subprocess.check_output([*small_disk, *script(FILL, tmp_path / "runs.db")], text=True)
     assert said.startswith("StoreError") and "the disk is full" in said
+
+
+CREATE = """
+    try:
+        await store.create(row(), own=True)
+    except Exception as error:
+        say(repr(error))
+"""
+
+
+@pytest.mark.parametrize("name", ["runs.db", "sub/runs.db"])
+def test_a_disk_that_is_full_from_the_start_is_called_full(tmp_path, name):
+    fill = f"\n    open({str(tmp_path / 'ballast')!r}, 'wb').write(bytes(4096))"
+    small_disk = with_mount("--size", "4096", "--tmpfs", tmp_path)
+    assert "the disk is full" in subprocess.check_output(
+        [*small_disk, *script(fill + CREATE, tmp_path / name)], text=True
+    )
+
+
+@pytest.mark.parametrize("name", ["sub/runs.db", "sub/deeper/runs.db"])
+def test_a_place_where_no_folder_can_be_made_is_not_called_a_full_disk(tmp_path, name):
+    no_blocks = with_mount("--mqueue", tmp_path)  # like /proc, it has no free block and takes no folder
+    said = subprocess.check_output([*no_blocks, *script(CREATE, tmp_path / name)], text=True)
+    assert said.startswith("StoreError") and f"the folder {tmp_path / 'sub'} cannot be made" in said
+
+
+@pytest.mark.parametrize(
+    ("name", "message"),
+    [
+        ("file/runs.db", "file is a file, not a folder"),
+        ("link/runs.db", "link is a link that leads nowhere"),
+        ("link", "no file can be made there"),
+        ("x" * 300, "File name too long"),
+    ],
+)
+@run_async
+async def test_a_path_that_cannot_be_created_says_why(tmp_path, opened, name, message):
+    (tmp_path / "file").touch()
+    (tmp_path / "link").symlink_to("absent/target")
+    with pytest.raises(StoreError, match=message):
+        await opened(str(tmp_path / name)).get("r")
+    assert sorted(os.listdir(tmp_path)) == ["file", "link"]
+
+
+@pytest.mark.parametrize(
+    "db",
+    [
+        "postgresql:/ada:hunter2@127.0.0.1/runs",
+        "postgresql//ada:hunter2@127.0.0.1/runs",
+        " postgresql://ada:hunter2@127.0.0.1/runs",
+        "ada:hunter2@127.0.0.1:5432/runs",
+        "host=127.0.0.1 password=hunter2",
+        "postgresql+asyncpg://ada:hunter2@127.0.0.1/runs",
+        Path("postgresql://ada:hunter2@127.0.0.1/runs"),
+        b"postgresql://ada:hunter2@127.0.0.1/runs",
+    ],
+)
+def test_a_mistyped_url_is_not_taken_for_a_path(db):
+    with pytest.raises(ConfigError, match="postgresql://") as caught:
+        open_store(db)
+    assert "hunter2" not in str(caught.value)
+
+
+@pytest.mark.parametrize("db", ["postgres.db", "postgres/runs.db", "ada@work/10:30.db", "host=a/runs.db", "C:\\a@b.db"])
+def test_an_unusual_path_is_still_a_path(db):
+    assert isinstance(open_store(db), SQLiteStore)
+
+
+def test_a_path_that_ends_in_a_slash_is_a_folder(tmp_path):
+    with pytest.raises(ConfigError, match="is a folder"):
+        open_store(f"{tmp_path}/new/")
 
 
 def test_a_file_size_limit_gives_a_clear_error(tmp_path):

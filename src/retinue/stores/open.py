@@ -1,6 +1,7 @@
 """Chooses the store that `db=` names."""
 
 import os
+import re
 
 from retinue.core.errors import ConfigError
 from retinue.stores.base import Store
@@ -8,21 +9,32 @@ from retinue.stores.memory import MemoryStore
 
 Database = str | os.PathLike[str] | None
 
+# A URL with a slip in it, or libpq's `host=... password=...`. As a path, it would put its password in a file's name.
+_MEANT_FOR_POSTGRES = re.compile(
+    r"^\W*postgres(ql)?(:|//)|^[^/\\:]+:[^/\\]*@|(^|\s)(host|dbname|password)=[^/\\]*(\s\w+=|$)", re.IGNORECASE
+)
+
 
 def open_store(db: Database | Store) -> Store:
     if isinstance(db, Store):
         return db
     if db is None or db == ":memory:":
         return MemoryStore()
-    if not isinstance(db, str | os.PathLike) or not os.fspath(db):
-        raise ConfigError(f"db= takes a SQLite path or a postgresql:// URL, not {db!r}.")
-    scheme, is_url, _ = os.fspath(db).partition("://")
-    if is_url and scheme in ("postgresql", "postgres"):
+    if not isinstance(db, str | os.PathLike):  # not quoted, since it may hold a password
+        raise ConfigError(f"db= takes a SQLite path or a postgresql:// URL as text, not a {type(db).__name__}.")
+    location = os.fspath(db)
+    if not location:
+        raise ConfigError("db= is empty. Give a SQLite file's path or a postgresql:// URL.")
+    if location.startswith(("postgresql://", "postgres://")):
         from retinue.stores.postgres import PostgresStore
 
-        return PostgresStore(os.fspath(db))
-    if is_url:
-        raise ConfigError(f"db= does not take {scheme}:// URLs. Give a SQLite file's path or a postgresql:// URL.")
+        return PostgresStore(location)
+    if other := re.match(r"[a-z][a-z0-9+]*://", location):
+        raise ConfigError(f"db= does not take {other[0]} URLs. Give a SQLite file's path or a postgresql:// URL.")
+    if "://" in location or _MEANT_FOR_POSTGRES.search(location):
+        raise ConfigError(
+            "db= is neither a path nor a URL. For PostgreSQL, write postgresql://USER:PASSWORD@HOST/NAME."
+        )
     from retinue.stores.sqlite import SQLiteStore
 
-    return SQLiteStore(os.fspath(db))
+    return SQLiteStore(location)

@@ -1,6 +1,7 @@
 """A database's URL: connecting to it, and speaking of it without its password."""
 
 import re
+import ssl
 from typing import TYPE_CHECKING
 from urllib.parse import parse_qsl, unquote, urlsplit
 
@@ -32,8 +33,12 @@ _ADVICE = {
     "3D000": "Create the database first.",
     "3F000": "Create the schema that search_path names.",
     "42501": "The user must be able to create tables on first use, and to read and write them afterwards.",
+    "42P07": "Another program has a table of that name. Choose another database, or a schema with ?search_path=NAME.",
+    "42704": "Take it out of the URL.",
     "53100": "Free some space on the server.",
 }
+# libpq's own parameters, which asyncpg would send to the server as settings. Those that demand nothing are dropped.
+_CLIENT_ONLY = re.compile(r"connect_timeout=\d+|keepalives\w*=\d+|(channel_binding|gssencmode)=(disable|prefer)")
 
 
 class Address:
@@ -44,6 +49,7 @@ class Address:
             options = dict(parse_qsl(parts.query))
             # An unescaped / ? # or @ in a password would make a part of it pass for the host or the database.
             valid = parts.netloc.count("@") < 2 and "@" not in parts.path + parts.fragment
+            valid &= "password=" not in parts.path
             valid &= not any("@" in name for name in re.findall(r"(?:^|&)([^=&]*)", parts.query))
             valid &= all(re.fullmatch(r"(\[[^]]*\]|[^:]*)(:\d{1,5})?", host) for host in hosts.split(","))
         except ValueError:
@@ -53,14 +59,25 @@ class Address:
                 "The database's URL is malformed. Write postgresql://USER:PASSWORD@HOST:PORT/NAME, "
                 "and percent-encode any of / ? # @ [ ] in the password."
             )
-        self._url = url
+        base, _, query = url.partition("?")
+        self._url = f"{base}?{'&'.join(pair for pair in query.split('&') if not _CLIENT_ONLY.fullmatch(pair))}"
+        seconds = options.get("connect_timeout", "")
+        self._connect_seconds = (int(seconds) if seconds.isdecimal() else 0) or 5
+        if "require" in (options.get("channel_binding"), options.get("gssencmode")):
+            raise ConfigError(
+                "The PostgreSQL driver has no channel binding or GSS encryption. Take those out of the database's "
+                "URL, and use sslmode=verify-full to be sure of the server."
+            )
         self._settings = {name: value for name, value in _SETTINGS.items() if name not in options}
         secrets = (parts.password, unquote(parts.password or ""), options.get("password"), options.get("sslpassword"))
         self._secrets = [secret for secret in secrets if secret]
+        self._names_certificates = not options.keys().isdisjoint(("sslrootcert", "sslcert", "sslkey", "sslcrl"))
         self.name = f"PostgreSQL at {hosts}{parts.path}"
 
     async def connect(self, timeout: float) -> Connection:
-        return await asyncpg.connect(self._url, timeout=5, command_timeout=timeout, server_settings=self._settings)
+        return await asyncpg.connect(
+            self._url, timeout=self._connect_seconds, command_timeout=timeout, server_settings=self._settings
+        )
 
     def explain(self, error: BaseException) -> StoreError:
         """The cause is left out, because a driver's exception may quote the URL."""
@@ -71,7 +88,11 @@ class Address:
             reason = reason.replace(secret, "***")
         state = sqlstate(error)
         advice = next((text for prefix, text in _ADVICE.items() if state.startswith(prefix)), "")
-        if isinstance(error, OSError):
+        if isinstance(error, FileNotFoundError) and self._names_certificates:
+            advice = "Check the certificate files that the URL names."
+        elif isinstance(error, ssl.SSLError) or "rejected SSL" in reason:
+            advice = "Check the port, sslmode and the certificates."
+        elif isinstance(error, OSError):
             advice = "Check that it is running, and that the host and the port are right."
         return StoreError(f"Cannot use {self.name}: {reason}. {advice}".rstrip())
 

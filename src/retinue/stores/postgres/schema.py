@@ -4,6 +4,7 @@ from importlib.resources import files
 
 import asyncpg
 
+from retinue.core.errors import StoreError
 from retinue.stores.postgres.address import Connection
 from retinue.stores.sql import refusals
 
@@ -23,6 +24,11 @@ async def prepare(connection: Connection, where: str) -> str:
             version, secret = (await connection.fetch("SELECT version, secret FROM retinue_format"))[0]
         except asyncpg.UndefinedTableError:
             version, secret = 0, ""
+        except (asyncpg.UndefinedColumnError, IndexError):
+            raise StoreError(
+                f"{where} is not a Retinue database: its table retinue_format does not hold a format. "
+                "Choose another database, or a schema with ?search_path=NAME."
+            ) from None
         if version > FORMAT:
             raise refusals.newer_format(where, version, FORMAT)
         if version == FORMAT:

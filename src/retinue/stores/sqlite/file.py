@@ -4,7 +4,7 @@ import errno
 import os
 import sqlite3
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from retinue.core.errors import StoreError
@@ -12,6 +12,8 @@ from retinue.stores.sql import refusals
 
 APPLICATION_ID = int.from_bytes(b"Rtnu")
 _HEADER_BYTES = 100
+_NO_SPACE = (errno.ENOSPC, errno.EDQUOT)
+_VAGUE = (sqlite3.SQLITE_CANTOPEN, sqlite3.SQLITE_IOERR)  # a full disk is one of their causes
 
 # Step n takes a file from format n to format n + 1. A released step never changes: add another.
 MIGRATIONS: list[list[str]] = [
@@ -63,7 +65,7 @@ MIGRATIONS: list[list[str]] = [
 
 def connect(path: Path) -> sqlite3.Connection:
     """Open a Retinue database, making or migrating it if need be. Any other file is left as it was."""
-    path.parent.mkdir(parents=True, exist_ok=True)
+    _make_folder(path)
     if path.is_dir():
         raise StoreError(f"{path} is a folder. Give the path of a file, such as {path / 'runs.db'}.")
     if path.exists() and (0 < path.stat().st_size < _HEADER_BYTES or not path.is_file()):
@@ -84,6 +86,16 @@ def connect(path: Path) -> sqlite3.Connection:
         db.close()
         raise
     return db
+
+
+def _make_folder(path: Path) -> None:
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        if error.errno in _NO_SPACE or _unwritable(path):
+            raise
+        reason = f"the folder {error.filename} cannot be made ({error.strerror})"
+        raise StoreError(f"Cannot create {path}: {reason}. Choose another path.") from error
 
 
 @contextmanager
@@ -140,14 +152,16 @@ def explain(error: Exception, path: Path) -> StoreError:
         explained = StoreError(f"{path} is locked by another program. End that program's transaction, and try again.")
     elif code == sqlite3.SQLITE_CORRUPT:
         explained = StoreError(f"{path} is damaged ({error}). Restore it from a backup, or choose another path.")
-    elif code == sqlite3.SQLITE_FULL or number in (errno.ENOSPC, errno.EDQUOT) or _disk_is_full(path):
-        explained = StoreError(f"Cannot write to {path}: the disk is full. Free some space, and try again.")
-    elif blocked := _unwritable(path):
+    elif blocked := _unwritable(path):  # before the next: a read-only disk has no free space either
         explained = StoreError(f"Cannot write to {path}: {blocked}. Change that, or choose another path.")
+    elif code == sqlite3.SQLITE_FULL or number in _NO_SPACE or (code in _VAGUE and _disk_is_full(path)):
+        explained = StoreError(f"Cannot write to {path}: the disk is full. Free some space, and try again.")
+    elif code == sqlite3.SQLITE_CANTOPEN and not os.path.exists(path):
+        explained = StoreError(f"Cannot create {path}: no file can be made there. Choose another path.")
     elif code == sqlite3.SQLITE_IOERR:
         explained = StoreError(f"Cannot use {path}: {error}. Check that the disk is not full, over a quota or failing.")
     else:
-        explained = StoreError(f"Cannot use {path}: {error}.")
+        explained = StoreError(f"Cannot use {path}: {getattr(error, 'strerror', None) or error}.")
     explained.__cause__ = error
     return explained
 
@@ -157,14 +171,22 @@ def _nearest_existing(path: Path) -> Path:
 
 
 def _disk_is_full(path: Path) -> bool:
-    try:
-        return hasattr(os, "statvfs") and os.statvfs(_nearest_existing(path)).f_bavail == 0
-    except OSError:
-        return False
+    if hasattr(os, "statvfs"):
+        with suppress(OSError):
+            disk = os.statvfs(_nearest_existing(path))
+            # A file system that does not count its blocks or its files gives 0 for all and for those free.
+            return (disk.f_blocks > 0 and disk.f_bavail == 0) or (disk.f_files > 0 and disk.f_favail == 0)
+    return False
+
+
+def _leads_nowhere(link: Path) -> bool:
+    return os.path.islink(link) and not os.path.exists(link)
 
 
 def _unwritable(path: Path) -> str | None:
     folder = _nearest_existing(path)
+    if broken := next((link for link in path.parents if _leads_nowhere(link)), None):
+        return f"{broken} is a link that leads nowhere"
     if not os.path.isdir(folder):
         return f"{folder} is a file, not a folder"
     if not os.access(folder, os.W_OK | os.X_OK):

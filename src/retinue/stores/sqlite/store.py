@@ -22,6 +22,8 @@ class SQLiteStore(SQLStore):
         super().__init__()
         if "\0" in os.fspath(path):
             raise ConfigError(f"db={os.fspath(path)!r} is not a path: it holds a NUL character.")
+        if os.fspath(path).endswith(("/", os.sep)):
+            raise ConfigError(f"{path} is a folder. Give the path of a file, such as {path}runs.db.")
         self.path = Path(os.path.expanduser(path)).absolute()
         self._reader = Lane(self.path, patience)
         self._writer = WriteLane(self.path, patience)
