@@ -224,3 +224,45 @@ def test_extra_fields_are_merged_and_none_removes_one(server):
 def test_half_a_surrogate_pair_is_sent_as_valid_unicode(server, api):
     sent(server, api, [Message("user", "a\ud800b")], instructions="\udfff")
     assert "a\ufffdb" in server.requests[0].raw.decode()
+
+
+def parameters_sent(server, api, parameters):
+    (tool,) = sent(server, api, tools=(ToolSpec("f", "", parameters),))["tools"]
+    tool = tool.get("function") or tool.get("functionDeclarations", [tool])[0]
+    schema = tool.get("parameters") or tool.get("input_schema") or tool["parametersJsonSchema"]
+    jsonschema.Draft202012Validator.check_schema(schema)
+    return schema
+
+
+def test_every_array_in_a_tools_schema_has_items(server, api):
+    pair = [{"type": "number"}] * 2
+    properties = {
+        "point": {"type": "array", "prefixItems": pair},
+        "size": {"type": "array", "items": pair},
+        "items": {"anyOf": [{"type": ["array", "null"]}], "default": None},
+        "filter": {"type": "object", "default": {"type": "array"}, "required": None},
+    }
+    assert parameters_sent(server, api, {"type": "object", "properties": properties})["properties"] == {
+        "point": {"type": "array", "prefixItems": pair, "items": {}},
+        "size": {"type": "array", "prefixItems": pair, "items": {}},
+        "items": {"anyOf": [{"type": ["array", "null"], "items": {}}], "default": None},
+        "filter": {"type": "object", "default": {"type": "array"}},
+    }
+
+
+def test_branches_at_the_top_of_a_tools_schema_become_one_object(server, api):
+    text = {"type": "string"}
+    link = {"properties": {"kind": {"const": "link"}, "url": text}, "required": ["url"]}
+    inline = {"properties": {"kind": {"const": "inline"}, "body": text}, "required": ["body"]}
+    branching = {
+        "$defs": {"Link": link},
+        "allOf": [{"properties": {"page": text}, "required": ["page"]}],
+        "oneOf": [{"$ref": "#/$defs/Link"}, inline],
+        "not": {"required": ["url", "body"]},
+    }
+    schema = parameters_sent(server, api, branching)
+    assert not schema.keys() & {"allOf", "oneOf", "anyOf", "not"}
+    assert (list(schema["properties"]), schema["required"]) == (["page", "kind", "url", "body"], ["page"])
+    assert '[["url"],["body"]]' in schema["description"]
+    jsonschema.validate({"page": "p", "kind": "link", "url": "u"}, schema)
+    jsonschema.validate({"page": "p", "kind": "inline", "body": "b"}, schema)

@@ -20,6 +20,7 @@ from retinue.core.files import File
 from retinue.core.jsonio import loads
 from retinue.core.messages import FinishReason, Message, ModelRequest, ModelResponse, ToolCall, ToolSpec
 from retinue.models.base import Sink
+from retinue.models.codecs.parameters import portable
 from retinue.models.hosts import HOSTS, UNLISTED
 from retinue.models.settings import Settings
 
@@ -169,7 +170,10 @@ class Codec(ABC):
 
     def _encoded_tools(self, tools: tuple[ToolSpec, ...]) -> list[bytes]:
         key = self.dialect
-        return [tool._wire.get(key) or tool._wire.setdefault(key, encode(self._tool(tool))) for tool in tools]
+        return [tool._wire.get(key) or tool._wire.setdefault(key, self._encoded_tool(tool)) for tool in tools]
+
+    def _encoded_tool(self, tool: ToolSpec) -> bytes:
+        return encode(self._tool(ToolSpec(tool.name, tool.description, portable(tool.parameters))))
 
     def _tools_field(self, tools: list[bytes]) -> bytes:
         """Tools in extra_body, such as a provider's web search, come after the agent's."""

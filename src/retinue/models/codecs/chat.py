@@ -12,6 +12,7 @@ from retinue.core.messages import Message, ModelRequest, ToolSpec
 from retinue.models.base import Sink
 from retinue.models.codecs.base import CONTINUE, NO_OUTPUT, Codec, encode, file_url, is_image, safe_id, safe_name
 from retinue.models.codecs.chat_reply import ChatDecoder
+from retinue.models.codecs.parameters import portable
 from retinue.models.codecs.schemas import prompted, strict_schema
 from retinue.models.settings import Settings
 
@@ -88,7 +89,7 @@ class ChatCodec(Codec):
         if support == "json":
             return {"type": "json_object"}
         strict = strict_schema(schema)
-        described = {"name": "output", "schema": strict or schema, "strict": strict is not None}
+        described = {"name": "output", "schema": strict or portable(schema), "strict": strict is not None}
         return {"type": "json_schema", "json_schema": described}
 
     def _tool(self, tool: ToolSpec) -> dict[str, Any]:

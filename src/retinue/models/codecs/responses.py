@@ -8,6 +8,7 @@ from retinue.core.messages import Message, ModelRequest, ToolSpec
 from retinue.models.base import Sink
 from retinue.models.codecs.base import CONTINUE, NO_OUTPUT, Codec, encode, file_url, is_image, safe_id, safe_name
 from retinue.models.codecs.layout import Piece, pieces
+from retinue.models.codecs.parameters import portable
 from retinue.models.codecs.responses_reply import ResponsesDecoder
 from retinue.models.codecs.schemas import prompted, strict_schema
 from retinue.models.settings import Settings
@@ -75,7 +76,8 @@ class ResponsesCodec(Codec):
         if support == "json":
             return {"format": {"type": "json_object"}}
         strict = strict_schema(schema)
-        return {"format": {"type": "json_schema", "name": "output", "schema": strict or schema, "strict": bool(strict)}}
+        described = {"name": "output", "schema": strict or portable(schema), "strict": strict is not None}
+        return {"format": {"type": "json_schema", **described}}
 
     def _tool(self, tool: ToolSpec) -> dict[str, Any]:
         # Left unsaid, strict is on, and the model must then fill in every optional argument.
