@@ -89,7 +89,7 @@ def test_an_mcp_server_is_a_tool(tmp_path, tools):
         ({"a": "members: b.md", "b": "modle: x"}, "b.md:2", "Did you mean 'model'?"),
         ({"a": "members: b\npattern: handoff\nroutes:\n  b: bb", "b": ""}, "a.md:5", "Did you mean 'b'?"),
         ({"a": "tools: t.py:prise", "t_py": "def price(): ..."}, "a.md:2", "Did you mean 'price'?"),
-        ({"a": "tools: t.py:price", "t_py": "x = 1\n1 / 0"}, "a.md:2", "t.py, line 2: ZeroDivisionError"),
+        ({"a": "tools: t.py:price", "t_py": "x = 1\n1 / 0"}, "a.md:2", "(t.py, line 2): ZeroDivisionError"),
         ({"a": "members: t.py:x", "t_py": "x = 1"}, "a.md:2", "must be an agent, team or workflow"),
     ],
 )

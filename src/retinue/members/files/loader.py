@@ -1,7 +1,6 @@
 """Builds the member that an agent file describes."""
 
 import logging
-import os
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -32,18 +31,7 @@ _PATTERNS: dict[str, tuple[Callable[..., Member[Any]], tuple[str, ...]]] = {
 _KEYS = tuple(dict.fromkeys((*_SHARED, *(key for _, keys in _PATTERNS.values() for key in keys))))
 
 
-def load(path: str | os.PathLike[str]) -> Member[Any]:
-    """The member that a Markdown agent file describes. A mistake in it is a ConfigError with the file and the line."""
-    file = Path(path).expanduser()
-    if file.is_dir():
-        inside = ", ".join(sorted(other.name for other in file.glob("*.md"))) or "it has none"
-        raise ConfigError(f"{file} is a folder. Name one of its agent files ({inside}).")
-    if file.suffix.lower() in (".yaml", ".yml", ".json", ".toml", ".py"):
-        raise ConfigError(f"{file} is not an agent file, which is Markdown with its settings between two lines of ---.")
-    return _Loader().load(file)
-
-
-class _Loader:
+class Loader:
     def __init__(self) -> None:
         self._loaded: dict[Path, Member[Any]] = {}
         self._open: list[Path] = []
