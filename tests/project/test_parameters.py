@@ -2,7 +2,7 @@ import itertools
 
 import pytest
 
-from retinue.core.values import explain
+from retinue.core.validation import explain
 from retinue.tools.parameters import Parameter, _modelled, _plain
 
 VALUES = ["3", "x", "true", "\ud800", 3, 3.0, 3.5, 2**70, True, None, [], ["a"], [1, "2"], [None], {}]

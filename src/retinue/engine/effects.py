@@ -8,7 +8,9 @@ from typing import Any
 
 from retinue.core.errors import OutcomeUnknownError, ReplayError, RetinueError
 from retinue.core.events import InputAnsweredEvent, StepCompletedEvent, StepStartedEvent
-from retinue.core.values import UnknownClass, Unstorable, adapter, explain, freeze, remember, thaw, to_json, validate
+from retinue.core.objects import UnknownClass, Unstorable, remember
+from retinue.core.validation import adapter, explain, validate
+from retinue.core.values import HoldsSecret, Keep, freeze, thaw, to_json
 from retinue.engine.activity import Activity, perform
 from retinue.engine.context import Step
 from retinue.engine.records import Record
@@ -46,9 +48,11 @@ def declared(function: Callable[..., Any], annotation: Any) -> Any:
     return hint
 
 
-def frozen(value: object, what: str) -> tuple[Any, Any]:
+def frozen(value: object, what: str, keep: Keep = "all") -> tuple[Any, Any]:
     try:
-        return freeze(value)
+        return freeze(value, keep)
+    except HoldsSecret as error:
+        raise TypeError(f"{what} cannot be stored: {error}. Pass it as a dependency.") from None
     except Unstorable as error:
         raise TypeError(f"{what} cannot be stored: {error}. Use JSON values, dataclasses or pydantic models.") from None
 

@@ -6,7 +6,9 @@ from typing import Any
 from retinue.core.errors import ConfigError
 from retinue.core.jsonio import loads
 from retinue.core.messages import Message
-from retinue.core.values import UnknownClass, Unstorable, explain, freeze, thaw, validate
+from retinue.core.objects import UnknownClass, Unstorable
+from retinue.core.validation import explain, validate
+from retinue.core.values import freeze, thaw, to_json
 from retinue.engine.conversation import MESSAGES, as_messages, opening
 from retinue.engine.member import Member
 from retinue.engine.records import Record, RunRequest
@@ -20,10 +22,10 @@ def freeze_input(input: object, member: Member[Any]) -> tuple[Any, Any]:
         if (messages := as_messages(input)) is None:
             return freeze(input)
         _check_messages(messages)
-        return freeze(messages)[0], MESSAGES
+        return to_json(messages), MESSAGES
     except Unstorable as error:
         raise ConfigError(
-            f"The input of {member.name!r} cannot be stored: {error}. Pass live objects as dependencies."
+            f"The input of {member.name!r} cannot be stored: {error}. Pass live objects and secrets as dependencies."
         ) from None
 
 

@@ -9,8 +9,9 @@ from msgspec.structs import replace
 
 from retinue.core.errors import ConfigError, suggestion
 from retinue.core.events import InputAnsweredEvent, InputRequestedEvent
+from retinue.core.objects import Unstorable
 from retinue.core.pauses import Deny, Outcome, Request, RequestKind
-from retinue.core.values import Unstorable, freeze, thaw
+from retinue.core.values import freeze, thaw
 from retinue.engine.activity import Activity, perform
 from retinue.engine.journal import Journal
 from retinue.engine.records import Record, place_of

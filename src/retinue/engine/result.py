@@ -7,9 +7,10 @@ from retinue.core.errors import PausedError, RunError
 from retinue.core.events import public_json
 from retinue.core.failures import error_of
 from retinue.core.jsonio import loads
+from retinue.core.objects import UnknownClass
 from retinue.core.pauses import Request
 from retinue.core.usage import Usage
-from retinue.core.values import UnknownClass, copy_json
+from retinue.core.values import copy_json
 from retinue.engine.effects import restore
 from retinue.engine.member import Output
 from retinue.engine.records import RunOutcome, read_request

@@ -57,13 +57,14 @@ def _is_repeatable(tool: Tool) -> bool:
 
 class _ToolStep(Step):
     _asked: ToolCall
+    _delegates: bool
 
     async def run(self, call: ToolCall, tool: Tool | None, unknown: Callable[[str], str]) -> Record:
         self._asked, self.tool_name, past = call, call.name, self.past
-        self.label = f"the tool {call.name!r} failed with "
+        self.label, self._delegates = f"the tool {call.name!r} failed with ", bool(tool and tool.delegates)
         if past and past.draft:
             self.tree.state.replay(past.writes())
-            if tool and tool.delegates:
+            if self._delegates:
                 self.tree.excuse(past)
             await self.gate()
             return await self._after(await restored(self, past.draft.event.result, past.draft.shape))
@@ -159,7 +160,7 @@ class _ToolStep(Step):
     async def _done(self, result: Any) -> Record:
         if not self.scope.hooks.after_tool:
             return self._result(result, "ok")
-        data, shape = frozen(result, "Its result")
+        data, shape = frozen(result, "Its result", "public")
         event = self.event(
             e.ToolCallCompletedEvent, self.key, call_id=self._asked.id, tool=self._asked.name, result=data
         )
@@ -183,7 +184,8 @@ class _ToolStep(Step):
             if files := tuple(part for part in parts if isinstance(part, File)):
                 rest = [part for part in parts if not isinstance(part, File)]
                 result = "\n".join(rest) if all(isinstance(part, str) for part in rest) else rest
-            result, shape = frozen(result, "Its result")
+            # Only a model reads a tool's result, but a delegate's may be passed on as the team's output.
+            result, shape = frozen(result, "Its result", "all" if self._delegates else "json")
         call = self._asked
         event = self.event(
             e.ToolCallCompletedEvent,

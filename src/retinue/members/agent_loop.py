@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from retinue.core.errors import ConfigError, StuckError, suggestion
 from retinue.core.events import ModelCallCompletedEvent
 from retinue.core.messages import ModelRequest, ToolCall
-from retinue.core.values import validate
+from retinue.core.validation import validate
 from retinue.engine.context import Step
 from retinue.engine.conversation import call_segment, note
 from retinue.engine.effects import restored

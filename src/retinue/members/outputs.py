@@ -6,7 +6,8 @@ from typing import Any
 
 from retinue.core.errors import ConfigError
 from retinue.core.jsonio import loads
-from retinue.core.values import explain, remember, validate
+from retinue.core.objects import remember
+from retinue.core.validation import explain, validate
 from retinue.tools.schema import ObjectSchema
 
 _FENCED = re.compile(r"```(?:json)?\s*(.*?)```", re.DOTALL | re.IGNORECASE)

@@ -7,7 +7,7 @@ from retinue.core.context import Context
 from retinue.core.errors import ToolError
 from retinue.core.limits import RAISE
 from retinue.core.messages import ToolSpec
-from retinue.core.values import explain, validate
+from retinue.core.validation import explain, validate
 from retinue.engine.context import Step
 from retinue.engine.member import Member, MemberOptions, as_members, require_member
 from retinue.members.agent import Agent, Answer, ToolLike

@@ -114,7 +114,10 @@ class _Recorded:
         activity.tree.state.replay(activity.writes)
         if getattr(record.event, "status", "ok") != "ok":
             raise ToolError(record.event.result)
-        value = thaw(record.event.result, record.shape)
+        try:
+            value = thaw(record.event.result, record.shape)
+        except ValueError:  # a tool's result is stored as the model read it, which its class may not accept
+            value = record.event.result
         return [value, *files] if (files := getattr(record.event, "files", ())) else value
 
     def answers(self, result: RunResult[Any], records: list[Record]) -> dict[str, Any]:

@@ -12,7 +12,7 @@ from retinue.core.context import Context
 from retinue.core.errors import ConfigError, ToolError, suggestion
 from retinue.core.limits import is_number
 from retinue.core.messages import ToolSpec
-from retinue.core.values import explain
+from retinue.core.validation import explain
 from retinue.tools.base import Approval, Tool, safe_name
 from retinue.tools.parameters import Parameter, compile_parameters
 from retinue.tools.schema import schema_of

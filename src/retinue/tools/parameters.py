@@ -8,7 +8,7 @@ import typing
 from collections.abc import Callable
 from typing import Annotated, Any, NamedTuple
 
-from retinue.core.values import validate
+from retinue.core.validation import validate
 from retinue.tools.schema import schema_of
 
 Parser = Callable[[dict[str, Any]], dict[str, Any]]  # raises ValueError

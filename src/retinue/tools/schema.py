@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from retinue.core.values import adapter
+from retinue.core.validation import adapter
 
 _SCHEMA_MAPS = ("properties", "$defs", "patternProperties")
 _SCHEMA_LISTS = ("anyOf", "oneOf", "allOf", "prefixItems")
