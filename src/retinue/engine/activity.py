@@ -35,6 +35,7 @@ class Activity:
     label = ""  # what to call it in an error
     waiting = False  # for a person, or for a replay to catch up
     spawns = False  # its code calls `ctx` from tasks of its own
+    holds_results = False  # replayed ones, which its code will get in their turn
     stopped = False
     started = False  # its start is in the stream, so its end must be
     effect_unknown = False

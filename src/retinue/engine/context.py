@@ -3,6 +3,8 @@
 import asyncio
 import hashlib
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import AbstractAsyncContextManager, nullcontext
+from contextvars import ContextVar
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -11,10 +13,12 @@ from retinue.core.events import CustomEvent
 from retinue.core.jsonio import dumps
 from retinue.core.limits import is_number
 from retinue.core.messages import Message
+from retinue.core.objects import Unstorable
 from retinue.core.usage import Usage
-from retinue.core.values import Unstorable, to_json
+from retinue.core.values import to_json
 from retinue.engine.activity import Activity
 from retinue.engine.member import Member
+from retinue.engine.order import Order, with_branch
 from retinue.engine.state import current_writer
 from retinue.engine.tasks import call_from_thread
 
@@ -22,6 +26,8 @@ if TYPE_CHECKING:
     from retinue.core.context import Callee
 
 SKIPPED: Any = object()
+_AT_ONCE = nullcontext()
+_last_in_branch = ContextVar("retinue_last_in_branch", default="")
 
 
 def fingerprint(*parts: object) -> str:
@@ -42,6 +48,7 @@ def _identity(value: object) -> Any:
 
 class Step(Activity):
     tool_name: str | None = None
+    _order: Order | None = None
 
     @property
     def run_id(self) -> str:
@@ -113,9 +120,22 @@ class Step(Activity):
             raise ConfigError(
                 "ctx.call, ctx.map, ctx.step and ctx.ask can be awaited only in an async tool or workflow."
             )
-        if asyncio.current_task() is not here.task:
-            here.spawns = True
         return here
+
+    def _claim(self, identity: str) -> str:
+        """The segment for the next step with this identity. In a task that the code made, it names its branch too."""
+        segment, branch = self.numbered(identity), ""
+        if in_branch := asyncio.current_task() is not self.task:
+            self.spawns, branch = True, fingerprint(_last_in_branch.get())
+        if self.past:
+            self._order = self._order or Order(self, self.past)
+        segment = (self._order and self._order.claim(identity, branch)) or with_branch(segment, branch)
+        if in_branch:
+            _last_in_branch.set(segment)
+        return segment
+
+    def _in_order(self, *segments: str) -> AbstractAsyncContextManager[object]:
+        return self._order.kept(segments) if self._order and segments else _AT_ONCE
 
     def _hand_over(self, segment: str, error: RunError) -> None:
         self.raised = self.raised or {}
@@ -123,13 +143,14 @@ class Step(Activity):
 
     async def call(self, member: "Callee[Any]", input: object, *, key: str | None = None) -> Any:
         here = self._here()
-        return await here._call(here._segment(member, input, key), member, input)
+        async with here._in_order(segment := here._segment(member, input, key)):
+            return await here._call(segment, member, input)
 
     def _segment(self, member: object, input: object, key: str | None) -> str:
         if not isinstance(member, Member):
             raise ConfigError(f"ctx.call takes a member, not {member!r}. For a function, use ctx.step.")
         self.scope.check_callee(member)
-        return self.numbered("c" + fingerprint(member.name, key, input if key is None else None))
+        return self._claim("c" + fingerprint(member.name, key, input if key is None else None))
 
     async def _call(self, segment: str, member: Any, input: object) -> Any:
         try:
@@ -160,7 +181,8 @@ class Step(Activity):
                 here.contain(segment, error)
                 return SKIPPED
 
-        outputs = await here.together([partial(one, *call) for call in zip(segments, inputs, strict=True)])
+        async with here._in_order(*segments):
+            outputs = await here.together([partial(one, *call) for call in zip(segments, inputs, strict=True)])
         return [output for output in outputs if output is not SKIPPED]
 
     async def step(
@@ -171,9 +193,10 @@ class Step(Activity):
         if not callable(function):
             raise ConfigError(f"ctx.step takes a function and its arguments, not {function!r}.")
         here, name = self._here(), step_name(function)
-        segment = here.numbered("s" + fingerprint(name, key, args if key is None else None))
+        segment = here._claim("s" + fingerprint(name, key, args if key is None else None))
         try:
-            return await run_step(here, segment, function, args, idempotent)
+            async with here._in_order(segment):
+                return await run_step(here, segment, function, args, idempotent)
         except RunError as error:
             here._hand_over(segment, error)
             if type(error) is not RunError or not isinstance(error.__cause__, Exception) or error.path != here.path:
@@ -187,8 +210,9 @@ class Step(Activity):
         if not isinstance(question, str):
             raise ConfigError(f"ctx.ask takes text, not a {type(question).__name__}.")
         here = self._here()
-        segment = here.numbered("q" + fingerprint(key, question if key is None else None))
-        return (await ask_person(here, segment, "question", tool=here.tool_name, question=question)).value
+        segment = here._claim("q" + fingerprint(key, question if key is None else None))
+        async with here._in_order(segment):
+            return (await ask_person(here, segment, "question", tool=here.tool_name, question=question)).value
 
     def emit(self, name: str, data: object = None) -> None:
         current = current_writer.get()

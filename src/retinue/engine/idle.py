@@ -6,6 +6,7 @@ such a step. A workflow that made tasks of its own may be working between steps,
 
 import asyncio
 from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from retinue.engine.state import current_writer
@@ -19,13 +20,22 @@ _WAITS_FOR_A_TASK = ("asyncio.locks", "asyncio.queues", "asyncio.taskgroups")
 
 
 async def until_idle(root: "Activity", progress: Callable[[], int]) -> None:
+    await _until(partial(_idle_spawners, root), progress)
+
+
+async def until_calm(activity: "Activity", progress: Callable[[], int]) -> None:
+    """Until an activity's own code has nothing to do, whatever its steps are doing."""
+    await _until(lambda: {activity}, progress)
+
+
+async def _until(look: Callable[[], set["Activity"] | None], progress: Callable[[], int]) -> None:
+    """`look` gives the activities whose tasks may be working, or None if it is plain that something is."""
     loop, delay = asyncio.get_running_loop(), 0.001
     seen, since, calm = progress(), loop.time(), 0
     while True:
         for _ in range(SETTLING_TURNS):
             await asyncio.sleep(0)
-            spawners: set[Activity] = set()
-            if not _is_idle(root, spawners) or progress() != seen:
+            if (spawners := look()) is None or progress() != seen:
                 seen, since, calm = progress(), loop.time(), 0
                 break
         else:
@@ -37,7 +47,14 @@ async def until_idle(root: "Activity", progress: Callable[[], int]) -> None:
         delay = min(delay * 2, 0.05)
 
 
+def _idle_spawners(root: "Activity") -> set["Activity"] | None:
+    spawners: set[Activity] = set()
+    return spawners if _is_idle(root, spawners) else None
+
+
 def _is_idle(activity: "Activity", spawners: set["Activity"]) -> bool:
+    if activity.holds_results:
+        return False
     if activity.spawns:
         spawners.add(activity)
     return activity.waiting or (bool(activity.children) and all(_is_idle(c, spawners) for c in activity.children))

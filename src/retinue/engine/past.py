@@ -32,6 +32,7 @@ class Past:
         # It began after a sibling was cancelled or failed, so a replay that goes better need not reach it.
         self.optional: bool = parent is not None and parent.unsettled
         self.unsettled: bool = False
+        self.began = seq
         self.last_start = seq  # of any child
         # The rest is for a step that is a run.
         self.run: RunPast | None = None

@@ -9,6 +9,7 @@ from retinue.core.messages import ModelRequest, ModelResponse
 from retinue.engine.activity import Activity
 from retinue.engine.checks import Models
 from retinue.engine.host import Host
+from retinue.engine.order import without_branches
 from retinue.engine.past import Index, Past
 from retinue.engine.runner import Runner
 from retinue.engine.scope import Scope
@@ -27,7 +28,7 @@ def address_of(activity: Activity) -> Address:
     segments: list[str] = []
     while activity.parent:
         key = activity.called_as if isinstance(activity, Scope) else activity.key
-        segments.append(key.rpartition("/")[2])
+        segments.append(without_branches(key.rpartition("/")[2]))
         activity = activity.parent
     return tuple(reversed(segments))
 
@@ -36,8 +37,8 @@ def addresses(index: Index) -> dict[Address, Past]:
     found: dict[Address, Past] = {(): index.root}
     for address, past in (stack := list(found.items())):
         for segment, child in past.children.items():
-            found[(*address, segment)] = child
-            stack.append(((*address, segment), child))
+            found[inner := (*address, without_branches(segment))] = child
+            stack.append((inner, child))
     return found
 
 
