@@ -1,13 +1,16 @@
 import os
+import random
 import shutil
 import subprocess
+import zipfile
 
+import pytest
 from programs import need
 from workspace_tools.support import TOOLS, agent, put, results, snapshot, use
 
-from retinue import Agent, Pipeline, Runner, ask_user
+from retinue import Agent, Pipeline, Runner, ask_user, workflow
 from retinue.testing import ScriptedModel, call
-from retinue.tools.workspace import Workspace
+from retinue.tools.workspace import Workspace, diff
 
 DIFF = call("diff")
 
@@ -109,3 +112,52 @@ def test_old_baselines_are_dropped_and_a_run_that_lost_its_own_says_so(root):
     os.utime(old, (0, 0))
     use(root)
     assert not old.exists() and "is gone" in resume()
+
+
+def test_a_baseline_is_private_and_holds_nothing_hidden(root):
+    put(root, {"a": "plain text", "api/.env": "KEY=1"})
+    use(root)
+    (baseline,) = (root.parent / "cache/retinue/baselines").iterdir()
+    assert [folder.stat().st_mode & 0o777 for folder in (baseline, baseline.parent)] == [0o700, 0o700]
+    with zipfile.ZipFile(baseline / "files.zip") as archive:
+        kept = b"".join(map(archive.read, archive.namelist()))
+    assert b"plain text" in kept and b"KEY" not in kept
+
+
+def test_baselines_beyond_the_size_limit_are_dropped_whatever_fills_them(root, monkeypatch):
+    monkeypatch.setattr("retinue.tools.workspace.baseline.KEPT_BYTES", 10_000)
+    put(root, {".gitignore": "notes", "notes": "x" * 20_000})
+    use(root, call("read_file", path="notes"), call("write_file", path="notes", content="x"))
+    (big,) = (root.parent / "cache/retinue/baselines").iterdir()
+    use(root)
+    assert big.exists()  # its run may still be going
+    os.utime(big, (big.stat().st_mtime - 7200,) * 2)
+    use(root)
+    assert not big.exists()
+
+
+def test_a_long_file_with_scattered_changes_shows_only_those(root):
+    put(root, {"a": "".join(f"line {number}\n" for number in range(80_000))})
+    assert "@@ -1,80000 +1,80000 @@\n line 0\n-line 1\n+LINE 1\n line 2\n" in after(root, "sed -i 'n;s/line/LINE/' a")
+
+
+@pytest.mark.parametrize("kinds", [3, 2000, 10**9])
+@pytest.mark.parametrize("length", [0, 20, 3000])
+def test_the_whole_diff_of_any_text_applies(root, length, kinds):
+    chance = random.Random(length + kinds)
+    lines = [f"{chance.randrange(kinds)}\n" for _ in range(length)]
+    put(root, {"a": "".join(lines)})
+    copy = shutil.copytree(root, root.parent / "copy")
+    for _ in range(8):
+        start, target = sorted(chance.randint(0, len(lines)) for _ in range(2))
+        lines[target:target] = [*lines[start : start + 5], "new\n"]
+        del lines[start : start + chance.randrange(9)]
+
+    @workflow(members=[agent()])
+    async def change(ctx, _):
+        put(root, {"a": "".join(lines) + "end"})
+        return await diff(ctx, clipped=False)
+
+    patch = change.run("go", dependencies={"workspace": root}).output
+    subprocess.run([need("git"), "apply"], input=patch.encode(), cwd=copy, check=True)
+    assert (copy / "a").read_text() == (root / "a").read_text()

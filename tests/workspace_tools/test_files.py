@@ -203,3 +203,39 @@ def test_a_members_own_workspace_is_used(root, monkeypatch):
     hand = agent(write("a", "x"), call("diff"), dependencies={"workspace": root})
     Team(name="lead", members=[hand], model=ScriptedModel(call("ask_hand", task="go"), "done")).run("go")
     assert "+++ b/a" in results(hand)[1] and (root / "a").exists()
+
+
+@pytest.mark.parametrize("path", ["api/.env", ".env.local", "api/.ENV.Production", "api/.env.link.local"])
+def test_env_files_are_private_at_any_depth_and_their_examples_are_not(root, path):
+    put(root, {"api/.env": "KEY=1", ".env.local": "KEY=2", "api/.ENV.Production": "KEY=3", "api/.env.example": "KEY="})
+    (root / "api/.env.link.local").symlink_to(".env.example")
+    refusal, listed, found = use(root, read(path), call("list_files"), call("search", pattern="KEY"))
+    assert "is private" in refusal and (listed, found) == ("api/.env.example", "api/.env.example:1: KEY=")
+
+
+@pytest.mark.parametrize("hidden", ["*.pem", "keys", "keys/", "a/keys/*", "./a/keys", "/a/keys/k.pem", "{root}/a/keys"])
+def test_hidden_takes_paths_and_patterns(root, hidden):
+    put(root, {"a/keys/k.pem": "secret", "a/open": "text"})
+    workspace = Workspace(root, hidden=[hidden.format(root=root)])
+    refusal, listed = use(workspace, read("a/keys/k.pem"), call("list_files"))
+    assert "is private" in refusal and listed == "a/open"
+
+
+@pytest.mark.parametrize(
+    ("glob", "listed"),
+    [
+        ("**/*.{py,md}", "a.md\nsrc/b.py"),
+        ("{src,app}/**/*.py", "src/b.py"),
+        ("app/[id]/*.tsx", "app/[id]/page.tsx"),
+        ("build/*.js", "build/out.js"),
+        ("*.js", "No files."),
+    ],
+)
+def test_a_glob_may_have_braces_and_may_start_in_any_folder(root, glob, listed):
+    put(root, {"a.md": "", "src/b.py": "", "app/[id]/page.tsx": "", "build/out.js": "", ".gitignore": "build/"})
+    assert use(root, call("list_files", path=glob)) == [listed]
+
+
+def test_a_broken_link_is_not_suggested_in_its_own_place(root):
+    (root / "link").symlink_to("gone")
+    assert use(root, read("link")) == ["link is a link to a file that does not exist."]

@@ -149,3 +149,13 @@ def test_a_journal_kept_in_the_workspace_is_out_of_reach(sandboxed):
     assert results(member)[1:] == ["No files.", "No changes."]
     with Runner(db=sandboxed / "runs.db") as runner:
         assert runner.get(run_id).output == "done"
+
+
+def test_a_command_cannot_read_what_a_pattern_hides_even_after_moving_its_folder(sandboxed):
+    secrets = dict.fromkeys(("api/.env", "build/.env.local", "certs/a.pem", "store/real"), "fake-secret")
+    put(sandboxed, {**secrets, ".gitignore": "build/"})
+    (sandboxed / "api/.env.link").symlink_to("../store/real")
+    workspace = Workspace(sandboxed, hidden=[".env*", "certs/*.pem"])
+    look = sh("cat */.env* */*.pem")
+    seen = use(workspace, look, sh("mv api server; mv certs other; mv store shop"), look)
+    assert "fake-secret" not in "".join(seen) and (sandboxed / "server/.env").read_text() == "fake-secret"

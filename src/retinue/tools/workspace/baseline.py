@@ -81,7 +81,11 @@ class Baseline:
             baselines_folder().mkdir(parents=True, exist_ok=True, mode=0o700)
             _prune()
             baseline = cls(workspace, os.path.basename(tempfile.mkdtemp(prefix=f"v{VERSION}-", dir=baselines_folder())))
-            baseline._copy()
+            try:
+                baseline._copy()
+            except BaseException:
+                baseline.drop()
+                raise
         except OSError as error:
             raise ConfigError(
                 f"Cannot keep a copy of the workspace in {baselines_folder()}: {error.strerror}. "
@@ -170,10 +174,8 @@ def _prune() -> None:
     baselines = []
     for folder in baselines_folder().iterdir():
         with suppress(OSError):
-            archive = folder / "files.zip"
-            baselines.append(
-                (time.time() - folder.stat().st_mtime, archive.exists() and archive.stat().st_size, folder)
-            )
+            size = sum(file.stat().st_size for file in folder.iterdir())
+            baselines.append((time.time() - folder.stat().st_mtime, size, folder))
     total = 0
     for count, (age, size, folder) in enumerate(sorted(baselines)):
         total += size

@@ -1,7 +1,6 @@
 """What has changed since the run began."""
 
 import asyncio
-import difflib
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -12,6 +11,7 @@ from retinue.tools.base import Tool, Toolset
 from retinue.tools.function import tool
 from retinue.tools.workspace import disk
 from retinue.tools.workspace.baseline import MAX_FILES, Baseline, Change, Version
+from retinue.tools.workspace.hunks import hunks
 from retinue.tools.workspace.options import workspace_of
 from retinue.tools.workspace.text import MAX_OUTPUT, Text, clip, decode, lines_of, shown
 
@@ -110,8 +110,9 @@ def _patch(change: Change) -> Iterator[str]:
             yield f"[The encoding changed from {_encoding(before)} to {_encoding(after)}.]\n"
         if before.newline != after.newline or (before.plain == after.plain and before.content != after.content):
             yield "[The line ends changed.]\n"
-    names = f"a/{path}" if old else os.devnull, f"b/{path}" if new else os.devnull
-    for line in difflib.unified_diff(lines_of(before.plain), lines_of(after.plain), *names):
+    if before.plain != after.plain:
+        yield f"--- {f'a/{path}' if old else os.devnull}\n+++ {f'b/{path}' if new else os.devnull}\n"
+    for line in hunks(lines_of(before.plain), lines_of(after.plain)):
         yield line if line.endswith("\n") else f"{line}\n\\ No newline at end of file\n"
 
 

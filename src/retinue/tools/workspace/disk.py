@@ -28,13 +28,23 @@ def locate(workspace: Workspace, path: str, *, to_change: bool = False) -> str:
     if not real.is_relative_to(root):
         raise ToolError(f"{path} is outside the workspace. Give a path relative to the workspace.")
     relative = real.relative_to(root)
-    # Folded, because some file systems take .GIT for .git.
-    names, folded = [name.casefold() for name in relative.parts], Path(str(real).casefold())
-    if OWN_FOLDER in names or any(folded.is_relative_to(str(p).casefold()) for p in workspace._out_of_sight()):
+    if _is_private(workspace, real) or _is_private(workspace, Path(os.path.normpath(root / path))):
         raise ToolError(f"{path} is private, and tools cannot use it.")
-    if to_change and ".git" in names and not workspace.write_git:
+    if to_change and ".git" in map(str.casefold, relative.parts) and not workspace.write_git:
         raise ToolError(f"{path} belongs to git, and tools cannot change it.")
     return relative.as_posix()
+
+
+def _is_private(workspace: Workspace, path: Path) -> bool:
+    if not path.is_relative_to(workspace._root):
+        return False
+    # Folded, because some file systems take .ENV for .env.
+    relative, folded = path.relative_to(workspace._root), Path(str(path).casefold())
+    return (
+        OWN_FOLDER in map(str.casefold, relative.parts)
+        or any(folded.is_relative_to(str(private).casefold()) for private in workspace._out_of_sight())
+        or (bool(relative.parts) and workspace._matches_hidden(relative.as_posix() + "/" * os.path.isdir(path)))
+    )
 
 
 @contextmanager

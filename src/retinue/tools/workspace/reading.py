@@ -6,7 +6,8 @@ import time
 from collections import Counter
 from collections.abc import Iterator
 from fnmatch import fnmatchcase
-from itertools import islice
+from itertools import islice, product
+from pathlib import PurePosixPath
 
 import regex
 
@@ -21,6 +22,7 @@ from retinue.tools.workspace.walk import Walk
 MAX_LISTED = 200
 MAX_WALKED = 50_000
 MAX_MATCHES = 100
+MAX_GLOBS = 100
 SEARCH_SECONDS = 20
 
 
@@ -35,6 +37,8 @@ def reply_mark(ctx: Context) -> str:
 
 
 def not_found(workspace: Workspace, path: str) -> ToolError:
+    if os.path.islink(workspace._root / path):
+        return ToolError(f"{path} is a link to a file that does not exist.")
     paths = [shown(found) for found, _ in islice(Walk(workspace).files(), 2000)]
     close = [found for found in paths if os.path.basename(found).lower() == os.path.basename(path).lower()]
     if close := close[:3] or difflib.get_close_matches(path, paths):
@@ -84,10 +88,21 @@ def _matching(workspace: Workspace, path: str) -> Iterator[str]:
         return (found for found, _ in Walk(workspace).files(real))
     if os.path.exists(workspace._root / real):
         return iter([real])
-    if not set("*?[") & set(real):
+    # What exists is taken as written, so that app/[id]/*.tsx finds its folder, and build/*.js an ignored one.
+    folder = next(parent for parent in PurePosixPath(real).parents if os.path.isdir(workspace._root / parent))
+    prefix = f"{folder}/" if folder.parts else ""
+    rest = real.removeprefix(prefix)
+    if not set("*?[{") & set(rest):
         raise not_found(workspace, path)
-    globs = real, real.replace("**/", "")
-    return (found for found, _ in Walk(workspace).files() if any(fnmatchcase(found, glob) for glob in globs))
+    globs = [form for glob in islice(_alternatives(rest), MAX_GLOBS) for form in (glob, glob.replace("**/", ""))]
+    files = Walk(workspace).files(str(folder))
+    return (found for found, _ in files if any(fnmatchcase(found.removeprefix(prefix), glob) for glob in globs))
+
+
+def _alternatives(glob: str) -> Iterator[str]:
+    """*.{py,md} is *.py and *.md."""
+    pieces = regex.split(r"\{([^{}]*,[^{}]*)\}", glob)
+    return map("".join, product(*(piece.split(",") if place % 2 else [piece] for place, piece in enumerate(pieces))))
 
 
 @tool(read_only=True)

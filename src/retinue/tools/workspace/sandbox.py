@@ -14,6 +14,7 @@ from pathlib import Path
 
 from retinue.core.errors import ConfigError
 from retinue.tools.workspace.options import Workspace
+from retinue.tools.workspace.walk import Walk
 
 _SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/etc", "/opt", "/nix/store", "/sys/devices/system/cpu")
 _SYSTEM_SECRETS = ("shadow", "shadow-", "gshadow", "gshadow-", "environment", "ssh", "ssl/private", "secrets")
@@ -61,7 +62,7 @@ def wrapper(workspace: Workspace, *, read_only: bool) -> list[str]:
     """What goes before a command to run it in the sandbox."""
     if (program := find_sandbox(workspace)) is None:
         raise ConfigError("bubblewrap was on PATH when this agent started, and no longer is.")
-    root, home = workspace._root, Path.home()
+    root, home, private = workspace._root, Path.home(), _private(workspace)
     words = [program, *_ISOLATION, *_system(), "--tmpfs", "/tmp", "--tmpfs", "/var/tmp"]
     if workspace.network and not read_only:  # what is sent over a network cannot be discarded afterwards
         resolver = os.path.realpath("/etc/resolv.conf")
@@ -81,16 +82,24 @@ def wrapper(workspace: Workspace, *, read_only: bool) -> list[str]:
         # A hook or a setting planted there would run outside the sandbox, the next time the user ran git.
         if not workspace.write_git and not (root / ".git").is_symlink():
             words += ["--ro-bind-try", str(root / ".git"), str(root / ".git")]
-        for folder in _holders(workspace):  # a mount point cannot be renamed, which would uncover what it holds
+        for folder in _holders(
+            workspace, private
+        ):  # a mount point cannot be renamed, which would uncover what it holds
             words += ["--bind", str(folder), str(folder)]
-    for path in _outermost(workspace._out_of_sight()):
+    for path in _outermost(private):
         words += _cover(path)
     return [*words, "--remount-ro", "/", "--chdir", str(root), "--"]
 
 
-def _holders(workspace: Workspace) -> list[Path]:
-    """The folders between the workspace's root and its private paths."""
-    folders = {folder for path in workspace._out_of_sight() if path.exists() for folder in path.parents}
+def _private(workspace: Workspace) -> list[Path]:
+    matched = [Path(os.path.realpath(workspace._root / path)) for path in Walk(workspace).hidden()]
+    return [*workspace._out_of_sight(), *(path for path in matched if workspace._root in path.parents)]
+
+
+def _holders(workspace: Workspace, private: list[Path]) -> list[Path]:
+    """The folders between the workspace's root and the private paths that are known only by their place."""
+    placed = [path for path in private if path.exists() and not workspace._matches_hidden(f"moved/{path.name}")]
+    folders = {folder for path in placed for folder in path.parents}
     root = workspace._root
     return sorted(
         folder
@@ -113,7 +122,8 @@ def _cover(path: Path) -> list[str]:
 
 
 def _outermost(paths: list[Path]) -> list[Path]:
-    return sorted({path for path in paths if not any(other in path.parents for other in paths)})
+    distinct = set(paths)
+    return sorted(path for path in distinct if distinct.isdisjoint(path.parents))
 
 
 def _is_beyond_reach(path: Path, workspace: Workspace) -> bool:

@@ -22,7 +22,7 @@ class Walk:
     """
 
     def __init__(self, workspace: Workspace, ignores: dict[str, str] | None = None) -> None:
-        self._root = workspace._root
+        self._root, self._is_hidden = workspace._root, workspace._matches_hidden
         self._private = {path.relative_to(self._root).as_posix() for path in workspace._out_of_sight()}
         self._fixed = ignores is not None
         self.ignores = ignores or {}
@@ -41,10 +41,23 @@ class Walk:
                 if entry.name in _SKIPPED or entry.name.startswith(disk.TEMPORARY) or path in self._private:
                     continue
                 if entry.is_dir(follow_symlinks=False):
-                    if not _is_ignored(path + "/", rules):
+                    if not _is_ignored(path + "/", rules) and not self._is_hidden(path + "/"):
                         folders.append((path + "/", rules))
-                elif (entry.is_symlink() or entry.is_file()) and not _is_ignored(path, rules):
+                elif (entry.is_symlink() or entry.is_file()) and not (
+                    _is_ignored(path, rules) or self._is_hidden(path)
+                ):
                     yield path, entry
+
+    def hidden(self) -> Iterator[str]:
+        """What the workspace's `hidden` patterns match, in folders that git ignores too."""
+        folders = [""]
+        for prefix in folders:
+            for entry in self._entries(prefix):
+                path = prefix + entry.name + "/" * entry.is_dir(follow_symlinks=False)
+                if self._is_hidden(path):
+                    yield path
+                elif path.endswith("/") and entry.name not in _SKIPPED:
+                    folders.append(path)
 
     def _entries(self, prefix: str) -> list[os.DirEntry[str]]:
         try:
