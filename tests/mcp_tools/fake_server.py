@@ -7,6 +7,7 @@ import sys
 import time
 
 PIXEL = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mNk+M9QDwADhgGAWjR9awAAAABJRU5ErkJggg=="
+NEWEST = "2026-07-28"
 NAMES = ["pid", "echo", "getenv", "refuse", "reject", "crash", "hang", "media", "structured", "a.b", "a/b", "a_b", "读"]
 
 
@@ -25,6 +26,9 @@ def list_tools(cursor):
         {"name": name, "inputSchema": {"type": "object"}, "annotations": {"readOnlyHint": name == "pid"}}
         for name in NAMES[start : start + 5]
     ]
+    if "sloppy" in sys.argv:
+        tools[0] |= {"inputSchema": {}, "outputSchema": {"description": "Anything."}}
+        del tools[1]["inputSchema"]
     return {"result": {"tools": tools, **({"nextCursor": str(start + 5)} if start + 5 < len(NAMES) else {})}}
 
 
@@ -48,7 +52,9 @@ def call_tool(name, arguments):
             time.sleep(arguments.get("seconds", 0))
             return None
         case "structured":
-            return {"result": {"content": [], "structuredContent": {"degrees": 21}}}
+            return {
+                "result": {"structuredContent": {"degrees": 21}} | ({} if "sloppy" in sys.argv else {"content": []})
+            }
         case "media":
             report = {"uri": "file:///report.pdf", "mimeType": "application/pdf", "blob": "JVBERi0="}
             content = [
@@ -63,6 +69,13 @@ def call_tool(name, arguments):
 
 def answer(method, params):
     match method:
+        case "server/discover" if "old" in sys.argv:
+            sys.exit("expected initialize")
+        case "server/discover" if "new" in sys.argv:
+            return {"result": {"supportedVersions": [NEWEST], "capabilities": {"tools": {}}}}
+        case "initialize" if "new" in sys.argv:
+            versions = {"supported": [NEWEST], "requested": params["protocolVersion"]}
+            return {"error": {"code": -32022, "message": "Unsupported protocol version", "data": versions}}
         case "initialize":
             info = {"name": "fake", "version": "1"}
             return {"result": {"protocolVersion": "2025-06-18", "capabilities": {"tools": {}}, "serverInfo": info}}
@@ -87,6 +100,8 @@ def main():
         if "id" not in message or "mute" in sys.argv:
             continue
         if reply := answer(message["method"], message.get("params") or {}):
+            if "new" in sys.argv and "result" in reply:
+                reply["result"] |= {"resultType": "complete", "ttlMs": 0, "cacheScope": "private"}
             print(json.dumps({"jsonrpc": "2.0", "id": message["id"], **reply}), flush=True)
     if "stubborn" in sys.argv:
         signal.alarm(60)  # so that a failing test leaves nothing behind for long

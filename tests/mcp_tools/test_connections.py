@@ -175,3 +175,17 @@ def test_closing_the_runner_stops_a_server_that_never_finished_starting(fake):
         assert not alive(fake.pids[0])
 
     asyncio.run(main())
+
+
+@pytest.mark.parametrize("age", ["old", "new"])
+def test_a_server_that_knows_only_the_handshake_or_only_discovery_is_joined(fake, age):
+    agent = agent_with(fake.server(age), call("echo", text="a"), call("echo", text="b"), "done")
+    agent.run("go")
+    assert [message.text for message in results(agent)] == ["a", "b"]
+
+
+def test_a_tool_or_a_result_that_leaves_out_a_required_field_is_still_read(fake):
+    agent = agent_with(fake.server("sloppy"), call("echo", text="a"), call("structured"), "done")
+    agent.run("go")
+    assert agent.model.requests[0].tools[0].parameters == {"type": "object", "properties": {}}
+    assert [message.text for message in results(agent)] == ["a", '{"degrees":21}']

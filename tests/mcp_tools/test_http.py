@@ -113,3 +113,10 @@ def test_a_server_that_cannot_be_joined_says_what_to_check(web):
         offered(MCPServer(url=web.url.replace("/mcp", "/wrong"), headers=HEADERS))
     with pytest.raises(RetinueError, match="Check that it is running"):
         offered(MCPServer(url=f"http://127.0.0.1:{free_port()}/mcp"))
+
+
+def test_a_server_on_loopback_is_not_reached_through_the_environments_proxy(web, monkeypatch):
+    for name in "no_proxy", "NO_PROXY":
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv("http_proxy", f"http://127.0.0.1:{free_port()}")
+    assert list(offered(MCPServer(url=web.url, headers=HEADERS))) == ["do"]

@@ -6,6 +6,7 @@ import math
 import os
 from collections.abc import Iterator
 from contextlib import AbstractAsyncContextManager, contextmanager
+from functools import partial
 from importlib.metadata import version
 from typing import Any
 
@@ -93,17 +94,20 @@ class Connection:
             self._settled.set()
 
     async def _connect(self, exchange: Exchange) -> None:
+        """The handshake is tried first, as the probe that replaces it makes many older servers crash or hang."""
         endpoint = self._endpoint
-        if not endpoint.url:
-            return await self._hold(transport.stdio(endpoint, self._errors))
-        try:
-            await self._hold(transport.streamable_http(endpoint))
-        except Exception:
-            if self._connected or exchange.status not in (400, 404, 405):
-                raise
-            await self._hold(transport.sse(endpoint))  # the specification's way to find an older server
+        usual = transport.streamable_http if endpoint.url else partial(transport.stdio, errors=self._errors)
+        ways = [(usual, "legacy"), (usual, "auto"), *([(transport.sse, "legacy")] if endpoint.url else [])]
+        while True:
+            streams, mode = ways.pop(0)
+            try:
+                return await self._hold(streams(endpoint), mode)
+            except Exception as error:
+                said_no = type(_innermost(error)) is MCPError and exchange.status in (None, 200)
+                if self._connected or not ways or not (said_no or exchange.status in (400, 404, 405)):
+                    raise
 
-    async def _hold(self, streams: AbstractAsyncContextManager[transport.Streams]) -> None:
+    async def _hold(self, streams: AbstractAsyncContextManager[transport.Streams], mode: str) -> None:
         def on_end() -> None:
             if self._connected:
                 self.retire()
@@ -111,6 +115,7 @@ class Connection:
         async with Client(
             transport.watched(streams, on_end),
             client_info=types.Implementation(name="retinue", version=version("retinue")),
+            mode=mode,
             read_timeout_seconds=None,
             validate_tool_results=False,  # the call has run, and the model can read a result that is off its schema
             cache=None,

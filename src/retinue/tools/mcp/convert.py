@@ -20,6 +20,16 @@ if TYPE_CHECKING:
 _VIEWABLE = ("image/png", "image/jpeg", "image/gif", "image/webp", "application/pdf")
 
 
+def mend(result: dict[str, Any]) -> None:
+    """Fill in what servers often leave out. For one such tool, the SDK would refuse the whole list."""
+    for tool in result["tools"] if isinstance(result.get("tools"), list) else ():
+        if isinstance(tool, dict) and isinstance(schema := tool.get("inputSchema") or {}, dict):
+            tool["inputSchema"] = {**schema, "type": "object"}
+            tool.pop("outputSchema", None)  # no result is checked against it
+    if result.get("content") is None and result.keys() & {"content", "structuredContent", "isError"}:
+        result["content"] = []
+
+
 def safe_names(names: Sequence[str], prefix: str) -> dict[str, str]:
     """A distinct safe name for each tool. It does not depend on their order, as a resume must find the same."""
     if prefix and not prefix.endswith(("_", "-")):
@@ -40,7 +50,7 @@ def is_callable(tool: "types.Tool") -> bool:
 def parameters(tool: "types.Tool") -> dict[str, Any]:
     # Some providers refuse "$schema", and some an object without "properties".
     schema = {key: value for key, value in tool.input_schema.items() if key != "$schema"}
-    return {**schema, "type": "object", "properties": schema.get("properties") or {}}
+    return {**schema, "properties": schema.get("properties") or {}}
 
 
 def sendable(arguments: dict[str, Any]) -> dict[str, Any]:

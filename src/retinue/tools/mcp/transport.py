@@ -9,6 +9,7 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Self
 
 import anyio
@@ -17,6 +18,8 @@ from mcp.client.sse import sse_client
 from mcp.client.stdio import StdioServerParameters, stdio_client
 from mcp.client.streamable_http import streamable_http_client
 
+from retinue.models.address import remote_host
+from retinue.tools.mcp.convert import mend
 from retinue.tools.mcp.endpoint import Endpoint
 
 logger = logging.getLogger("retinue.mcp")
@@ -95,7 +98,7 @@ async def stdio(endpoint: Endpoint, errors: ErrorOutput) -> AsyncIterator[Stream
 @asynccontextmanager
 async def streamable_http(endpoint: Endpoint) -> AsyncIterator[Streams]:
     async with (
-        _http_client(dict(endpoint.headers)) as client,
+        _http_client(endpoint, dict(endpoint.headers)) as client,
         streamable_http_client(
             endpoint.url or "", http_client=client, max_sse_event_size=_LARGEST_MESSAGE, keep_open_on_network_error=True
         ) as streams,
@@ -108,15 +111,21 @@ def sse(endpoint: Endpoint) -> AbstractAsyncContextManager[Streams]:
     return sse_client(
         endpoint.url or "",
         dict(endpoint.headers),
-        httpx_client_factory=_http_client,
+        httpx_client_factory=partial(_http_client, endpoint),
         max_sse_event_size=_LARGEST_MESSAGE,
     )
 
 
-def _http_client(headers: dict[str, str] | None = None, timeout: object = None, auth: object = None) -> Any:
+def _http_client(
+    endpoint: Endpoint, headers: dict[str, str] | None = None, timeout: object = None, auth: object = None
+) -> Any:
     # No limit on reading: each request has its own.
     limits = httpx2.Timeout(30, read=None, pool=None)
-    return httpx2.AsyncClient(headers=headers, timeout=limits, event_hooks={"response": [_note_status]})
+    # Given a transport, the client ignores the environment's proxy, which could not reach this machine's loopback.
+    direct = None if remote_host(endpoint.url) else httpx2.AsyncHTTPTransport()
+    return httpx2.AsyncClient(
+        headers=headers, timeout=limits, transport=direct, event_hooks={"response": [_note_status]}
+    )
 
 
 async def _note_status(response: httpx2.Response) -> None:
@@ -128,7 +137,7 @@ async def _note_status(response: httpx2.Response) -> None:
 async def watched(
     transport: AbstractAsyncContextManager[Streams], on_end: Callable[[], None]
 ) -> AsyncIterator[Streams]:
-    """`transport`, calling `on_end` when the server has no more to say."""
+    """`transport`, with its results mended, calling `on_end` when the server has no more to say."""
     async with transport as (reader, writer):
         yield _WatchedReader(reader, on_end), writer
 
@@ -141,8 +150,14 @@ class _WatchedReader:
     def __getattr__(self, name: str) -> Any:
         return getattr(self._reader, name)
 
-    def __aiter__(self) -> Any:
-        return aiter(self._reader)
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> Any:
+        item = await anext(self._reader)
+        if isinstance(result := getattr(getattr(item, "message", None), "result", None), dict):
+            mend(result)
+        return item
 
     async def __aenter__(self) -> Self:
         return self
