@@ -266,3 +266,15 @@ def test_branches_at_the_top_of_a_tools_schema_become_one_object(server, api):
     assert '[["url"],["body"]]' in schema["description"]
     jsonschema.validate({"page": "p", "kind": "link", "url": "u"}, schema)
     jsonschema.validate({"page": "p", "kind": "inline", "body": "b"}, schema)
+
+
+def test_deepseek_and_gemini_get_a_stand_in_for_the_reasoning_of_another_providers_message(server):
+    call = Message("assistant", tool_calls=(ToolCall("weather", {}, "c"),))
+    messages = [Message("user", "a"), call, Message("tool", "ok", call_id="c"), Message("assistant", "Sunny.")]
+    assert sent(server, "openai-chat", messages, options={"provider": "deepseek"})["messages"][3] == {
+        "role": "assistant",
+        "content": "Sunny.",
+        "reasoning_content": "",
+    }
+    (call,) = sent(server, "openai-chat", messages, options={"provider": "gemini"})["messages"][1]["tool_calls"]
+    assert call["extra_content"] == {"google": {"thought_signature": "skip_thought_signature_validator"}}

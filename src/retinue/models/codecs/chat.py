@@ -18,6 +18,7 @@ from retinue.models.settings import Settings
 
 _files_of = attrgetter("files")
 _ACKNOWLEDGED = b'{"role":"assistant","content":"OK."}'
+_UNSIGNED = {"google": {"thought_signature": "skip_thought_signature_validator"}}  # for another model's call
 
 
 class ChatCodec(Codec):
@@ -149,11 +150,13 @@ class ChatCodec(Codec):
                 }
                 for call in message.tool_calls
             ]
-            if self._provider == "deepseek":
-                fields["reasoning_content"] = ""  # required beside calls, even another model's
+        if self._provider == "deepseek":
+            fields["reasoning_content"] = ""  # required in thinking mode, even of another model's message
         for item in message.reasoning:
             if item.provider == self._tag and item.data:
                 _restore(fields, item.text, item.data)
+        if self._provider == "gemini" and message.tool_calls:
+            fields["tool_calls"][0].setdefault("extra_content", _UNSIGNED)
         return fields
 
     def _id(self, call_id: str) -> str:

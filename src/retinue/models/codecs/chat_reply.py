@@ -1,12 +1,13 @@
 """Replies from the Chat Completions API. A whole reply is read as a stream of one chunk."""
 
+from json import JSONDecoder
 from typing import Any
 
 from msgspec import Struct
 from msgspec.json import Decoder as JsonDecoder
 
 from retinue.core.jsonio import loads_as
-from retinue.core.messages import ModelResponse, Reasoning
+from retinue.core.messages import ModelResponse, Reasoning, ToolCall
 from retinue.core.usage import NO_USAGE, Usage
 from retinue.models.base import Sink
 from retinue.models.codecs.base import Decoder, joined, tool_call
@@ -53,6 +54,7 @@ class _Details(Struct, gc=False):
 class _Usage(Struct, gc=False):
     prompt_tokens: int | None = None
     completion_tokens: int | None = None
+    total_tokens: int | None = None
     prompt_tokens_details: _Details | None = None
     completion_tokens_details: _Details | None = None
     prompt_cache_hit_tokens: int | None = None
@@ -83,6 +85,12 @@ class _Draft(Struct):
     pieces: list[str]
     parsed: Any = None
     extra_content: Any = None
+
+    def call(self) -> ToolCall:
+        call = tool_call(self.name, self.parsed or joined(self.pieces), self.id)
+        if call.malformed is not None and (arguments := _restated(self.pieces)) is not None:
+            return tool_call(self.name, arguments, call.id)
+        return call
 
 
 class ChatDecoder(Decoder):
@@ -125,6 +133,9 @@ class ChatDecoder(Decoder):
                 self._finish(choice)
             if whole:
                 self.finished = delta is not None or self._finish_reason != "stop"
+                if choice.finish_reason == "tool_calls" and not self._drafts:  # Copilot gives each call a choice
+                    for other in chunk.choices or ():
+                        self._calls((other.message and other.message.tool_calls) or [], whole)
                 break
         if chunk.usage is not None:
             self._usage = chunk.usage
@@ -147,14 +158,16 @@ class ChatDecoder(Decoder):
         elif self._form and (self._thoughts or self._drafts):
             reasoning.append(Reasoning(joined(self._thoughts), self._tag, {"form": self._form}))
         for draft in self._drafts:
-            calls.append(tool_call(draft.name, draft.parsed or joined(draft.pieces), draft.id))
+            call = draft.call()
+            if call.name or call.arguments or call.malformed:  # some servers pad a reply with an empty call
+                calls.append(call)
             if draft.extra_content:  # Gemini's signature
                 reasoning.append(Reasoning("", self._tag, {"call": draft.name, "extra_content": draft.extra_content}))
         return ModelResponse(
             text=joined(self._texts),
             tool_calls=calls,
             reasoning=reasoning,
-            usage=_usage(self._usage) if self._usage else NO_USAGE,
+            usage=self._counted(self._usage) if self._usage else NO_USAGE,
             finish_reason=self._finish_reason,
         )
 
@@ -191,15 +204,37 @@ class ChatDecoder(Decoder):
         """The call that a fragment continues. Some servers give every call the same index, or none, or no id."""
         draft = self._latest.get(call.index)
         if draft is None:
-            return self._drafts[-1] if self._drafts and call.index is None and not function.name else None
+            if not self._drafts or function.name:
+                return None
+            last = self._drafts[-1]
+            return last if call.index is None or (not call.id and last.call().malformed) else None
         if call.id and draft.id and call.id != draft.id:
             known = next((other for other in self._drafts if other.id == call.id), None)
             return known or (None if function.name else draft)
         if function.name and draft.name and (function.arguments or function.name != draft.name):
             text = "".join(draft.pieces)
             if draft.parsed is not None or (text.strip() and tool_call("", text, "-").malformed is None):
-                return None
+                again = tool_call(function.name, function.arguments, "-").arguments
+                same = call.id and (call.id, function.name) == (draft.id, draft.name)
+                return draft if same and draft.call().arguments in ({}, again) else None
         return draft
+
+    def _counted(self, usage: _Usage) -> Usage:
+        prompt = usage.prompt_tokens_details or _NO_DETAILS
+        cached = prompt.cached_tokens or usage.prompt_cache_hit_tokens or usage.num_cached_tokens or usage.cached_tokens
+        inputs, outputs = usage.prompt_tokens or 0, usage.completion_tokens or 0
+        reasoning = (usage.completion_tokens_details or _NO_DETAILS).reasoning_tokens or 0
+        # xAI counts reasoning beside the completion, and Google in the total alone.
+        rest = (usage.total_tokens or 0) - inputs - outputs
+        if rest > 0 and (rest == reasoning or self._tag.startswith("gemini/")):
+            outputs, reasoning = outputs + rest, rest
+        return Usage(
+            input_tokens=inputs,
+            output_tokens=outputs,
+            cached_tokens=cached or 0,
+            cache_write_tokens=prompt.cache_write_tokens or 0,
+            reasoning_tokens=reasoning,
+        )
 
     def _reason(self, delta: _Delta) -> None:
         text = delta.reasoning_content or (delta.reasoning if isinstance(delta.reasoning, str) else "")
@@ -262,13 +297,19 @@ class ChatDecoder(Decoder):
             self._say(text)
 
 
-def _usage(usage: _Usage) -> Usage:
-    prompt = usage.prompt_tokens_details or _NO_DETAILS
-    cached = prompt.cached_tokens or usage.prompt_cache_hit_tokens or usage.num_cached_tokens or usage.cached_tokens
-    return Usage(
-        input_tokens=usage.prompt_tokens or 0,
-        output_tokens=usage.completion_tokens or 0,
-        cached_tokens=cached or 0,
-        cache_write_tokens=prompt.cache_write_tokens or 0,
-        reasoning_tokens=(usage.completion_tokens_details or _NO_DETAILS).reasoning_tokens or 0,
-    )
+def _restated(pieces: list[str]) -> Any:
+    """The arguments, where a server sent all of them so far in each delta, or sent them twice, or beside a "{}"."""
+    pieces = [piece for piece in pieces if piece]
+    if len(pieces) > 1 and all(map(pieces[-1].startswith, pieces)):
+        return pieces[-1]
+    text = joined(pieces).strip()
+    found: dict[str, Any] = {}
+    while text:
+        try:
+            value, end = JSONDecoder().raw_decode(text)
+        except (ValueError, RecursionError):
+            return None
+        if not isinstance(value, dict) or (found and value and value != found):
+            return None
+        text, found = text[end:].lstrip(), found or value
+    return found if pieces else None

@@ -24,7 +24,7 @@ def _with_items(node: Any) -> Any:
         return [_with_items(child) for child in node]
     if not isinstance(node, dict):
         return node
-    result = {}
+    result: dict[str, Any] = {}
     for word, value in node.items():
         if word in _MAPS and isinstance(value, dict):
             result[word] = {name: _with_items(child) for name, child in value.items()}
@@ -58,8 +58,8 @@ def _flattened(schema: dict[str, Any]) -> dict[str, Any]:
         for part in node.get("allOf") or ():
             gather(part, needs)
         for branch in (*(node.get("anyOf") or ()), *(node.get("oneOf") or ())):
-            alternatives.append(own := [])
-            gather(branch, own)
+            alternatives.append([])
+            gather(branch, alternatives[-1])
 
     gather(schema, required)
     result = {word: value for word, value in schema.items() if word not in _NOT_AT_THE_TOP}
