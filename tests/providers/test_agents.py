@@ -118,3 +118,33 @@ def test_a_fallback_that_runs_out_names_every_failure(server, other):
     with pytest.raises(RunError, match=r"Down.*Busy") as caught:
         Agent(name="a", model=Fallback(first, second)).run("go")
     assert isinstance(caught.value.__cause__, ModelError) and caught.value.__cause__.kind == "rate_limit"
+
+
+class City(BaseModel):
+    name: str
+
+
+@pytest.mark.parametrize(
+    ("api", "message"),
+    [
+        ("openai-chat", "This model does not support response format `json_schema`."),
+        ("openai-responses", "'text.format' of type 'json_schema' is not supported with this model."),
+        ("anthropic", "The compiled grammar is too large, which would cause performance issues."),
+        ("gemini", "Function calling with a response mime type: 'application/json' is unsupported"),
+    ],
+)
+def test_an_output_schema_that_the_provider_refuses_is_asked_for_in_words_from_then_on(server, api, message):
+    refusal = Reply({"error": {"message": message}}, 400)
+    agent = Agent(name="a", model=server.model(api, refusal, says(api, '{"name": "Oslo"}')), output_type=City)
+    assert agent.run("go").output == agent.run("go").output == City(name="Oslo")
+    assert [b"JSON Schema" in seen.raw for seen in server.requests] == [False, True, True]
+
+
+def test_a_refusal_that_words_do_not_mend_is_raised_and_the_schema_is_kept(server):
+    refusal = Reply({"error": {"message": "Invalid schema for function 'f'"}}, 400)
+    model = server.model("openai-chat", refusal, refusal, says("openai-chat", '{"name": "Oslo"}'))
+    agent = Agent(name="a", model=model, output_type=City)
+    with pytest.raises(RunError, match="Invalid schema"):
+        agent.run("go")
+    agent.run("go")
+    assert ["response_format" in seen.body for seen in server.requests] == [True, False, True]

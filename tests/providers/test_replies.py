@@ -161,6 +161,12 @@ def test_a_body_of_another_kind_is_a_protocol_error(server, api, body):
         (400, {"message": "prompt is too long: 210000 tokens > 200000 maximum"}, "context_window", "history="),
         (400, {"message": "The input token count (9) exceeds the maximum"}, "context_window", "history="),
         (400, {"message": "Too many", "type": "exceed_context_size_error"}, "context_window", "history="),
+        (400, {"message": "Your request exceeded model token limit: 262144"}, "context_window", "history="),
+        (400, {"message": "Range of input length should be [1, 30720]"}, "context_window", "history="),
+        (400, {"message": "Prompt too long", "code": "1261"}, "context_window", "history="),
+        (400, {"message": "Output blocked by content filtering policy"}, "refusal", "Change the input"),
+        (400, {"message": "Failed to generate JSON", "code": "json_validate_failed"}, "protocol", "stronger model"),
+        (400, {"message": "Encrypted content is not supported", "param": "include"}, "bad_request", "(in include)"),
         (400, {"message": "Filtered", "code": "content_filter"}, "refusal", "Change the input"),
         (413, {"message": "Request exceeds the maximum size"}, "too_large", "smaller files"),
         (404, {"message": "No such model"}, "bad_request", "model's name"),
@@ -170,3 +176,63 @@ def test_failures_are_told_apart_and_say_what_to_do(server, status, error, kind,
     raised = failure(server.model("openai-chat", Reply({"error": error}, status)))
     assert (raised.status, raised.kind) == (status, kind)
     assert error["message"] in str(raised) and advice in str(raised)
+
+
+def fragment(arguments, name=None, index=0, id=None):
+    return chunk(tool_calls=[{"index": index, "id": id, "function": {"name": name, "arguments": arguments}}])
+
+
+OPENED = fragment("", "f", id="c")
+HALVES = [fragment('{"a":'), fragment("{}}")]
+
+
+@pytest.mark.parametrize(
+    "events",
+    [
+        [OPENED, *HALVES, fragment('{"a": {}}')],
+        [OPENED, *HALVES, fragment('{"a": {}}', "f", id="c")],
+        [fragment("{}", "f", id="c"), *HALVES],
+        [fragment("{}", "f", id="c"), fragment('{"a":', "f", id="c"), fragment("{}}", "f", id="c")],
+        [OPENED, *HALVES, fragment("{}")],
+        [OPENED, fragment('{"a'), fragment('{"a":{'), fragment('{"a":{}}')],
+        [OPENED, fragment('{"a":'), fragment("{}}", index=1)],
+        [OPENED, *HALVES, fragment("", "", index=1)],
+    ],
+    ids=["again", "all again", "{} first", "{} named", "{} last", "cumulative", "index moves", "padding"],
+)
+def test_a_call_that_a_server_restates_or_pads_is_one_call(server, events):
+    calls = complete(server.model("openai-chat", sse(*events, chunk("tool_calls")))).tool_calls
+    assert [(call.id, call.name, call.arguments) for call in calls] == [("c", "f", {"a": {}})]
+
+
+@pytest.mark.parametrize("pieces", [['{"a":', '{"b":1}'], ['{"a":1}', '{"a":2}'], ["{}", '{"a"']])
+def test_arguments_that_are_cut_or_disagree_are_not_guessed(server, pieces):
+    (call,) = complete(server.model("openai-chat", sse(OPENED, *map(fragment, pieces), chunk("stop")))).tool_calls
+    assert call.malformed == "".join(pieces)
+
+
+@pytest.mark.parametrize("second", [{"id": "d"}, {"id": "c", "index": 1}, {}])
+def test_two_equal_calls_stay_two(server, second):
+    body = sse(fragment('{"a":1}', "f", id="c"), fragment('{"a":1}', "f", **second), chunk("tool_calls"))
+    assert [call.arguments for call in complete(server.model("openai-chat", body)).tool_calls] == [{"a": 1}] * 2
+
+
+def test_calls_that_come_in_choices_of_their_own_are_found(server):
+    messages = [{"content": "On it."}, *({"tool_calls": [{"id": name, "function": {"name": name}}]} for name in "fg")]
+    body = {"choices": [{"message": message, "finish_reason": "tool_calls"} for message in messages]}
+    reply = complete(server.model("openai-chat", body))
+    assert (reply.text, [call.name for call in reply.tool_calls]) == ("On it.", ["f", "g"])
+
+
+@pytest.mark.parametrize(
+    ("provider", "counts"),
+    [
+        (None, {"completion_tokens": 100, "completion_tokens_details": {"reasoning_tokens": 90}}),
+        (None, {"completion_tokens": 10, "completion_tokens_details": {"reasoning_tokens": 90}}),
+        ("gemini", {"completion_tokens": 10}),
+    ],
+)
+def test_reasoning_is_counted_once_in_the_output_wherever_a_server_counts_it(server, provider, counts):
+    body = sse(chunk("stop", content="Hi"), {"usage": {"prompt_tokens": 30, "total_tokens": 130, **counts}})
+    usage = complete(server.model("openai-chat", body, provider=provider)).usage
+    assert (usage.input_tokens, usage.output_tokens, usage.reasoning_tokens) == (30, 100, 90)

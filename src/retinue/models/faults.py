@@ -12,7 +12,7 @@ _LONGEST_DETAIL = 1000
 _PASSING = "connection", "overloaded", "rate_limit", "server", "timeout"
 _ADVICE: dict[ModelErrorKind, str] = {
     "authentication": "Check the API key, and that it may use this model.",
-    "bad_request": "Check the model's name and options.",
+    "bad_request": "Check the model's name and options. extra_body={'name': None} leaves a field out.",
     "connection": "Check base_url, the network and any proxy, and that the server is running.",
     "context_window": "The conversation is too long for this model. Set history= on the agent, return less from "
     "tools, or use a model with a larger context window.",
@@ -28,12 +28,15 @@ _SLIP = "The provider threw away what the model wrote. Simplify the tools or out
 _NO_CREDIT = "The account is out of credit. Check its plan and billing."
 
 _CONTEXT = (
-    r"context[ _](length|window|size|limit)|maximum context|(prompt|input) is too long|too large for model"
-    r"|input token count.*exceeds|reduce the length of the messages|maximum prompt length|maximum model length"
+    r"context[ _](length|window|size|limit)|maximum context|(prompt|input) (is )?too long|too large for model"
+    r"|(input|prompt) token count.*exceeds|reduce the length of the messages|maximum (prompt|model) length"
+    r"|exceeded model token limit|prompt exceeds max|(range of|maximum allowed) input length"
 )
 _CREDIT = r"insufficient[_ ](quota|balance|credits)|credit balance is too low|billing_(error|hard_limit)"
-_FILTER = r"content_filter|content_policy|content management policy|invalid_prompt|requires moderation"
+_FILTER = r"content[_ ]filter|content_policy|content management policy|invalid_prompt|requires moderation"
 _STALE = r"invalid .?signature|thought.signature|encrypted.content|of type 'reasoning'|thinking.* cannot be modified"
+_SCHEMA = r"schema|grammar|response.(format|mime)|structured output|output_config"
+_SLIPS = r"tool_use_failed|json_validate_failed|output_parse_failed"
 # The status that an error inside a 200 reply would have had, going by its type.
 _IMPLIED = (
     (r"rate_limit|too_many_requests|resource_exhausted", 429),
@@ -70,6 +73,11 @@ class Fault(Exception):
         """Whether the provider refused its own earlier reasoning, as it may once the prompt before it has changed."""
         return self.kind == "bad_request" and re.search(_STALE, self.detail[:2000].lower()) is not None
 
+    @property
+    def blames_schema(self) -> bool:
+        """Whether the provider may have refused to enforce the output's schema."""
+        return self.kind == "bad_request" and re.search(_SCHEMA, self.detail[:2000].lower()) is not None
+
     def public(self, model: str, secrets: Iterable[str], attempts: int) -> ModelError:
         detail = self.detail
         for secret in sorted(secrets, key=len, reverse=True):
@@ -93,6 +101,11 @@ def ended_early() -> Fault:
 def slip(detail: str, status: int | None = None) -> Fault:
     """The provider threw away a tool call that its model got wrong. Another sample may be right."""
     return Fault("protocol", detail, status=status, advice=_SLIP, retry=True)
+
+
+def proxy_refused(status: int) -> Fault:
+    advice = "Check that the proxy allows this host, and the user:password@ in its URL." if status < 500 else ""
+    return Fault("connection", f"the proxy answered {status}", advice=advice, retry=status >= 500 or status == 429)
 
 
 def refused(status: int, body: bytes, headers: Mapping[str, str]) -> Fault:
@@ -123,6 +136,8 @@ def reported(error: Any, status: int | None = None) -> Fault:
     detail = as_text(fields.get("message") or fields.get("error") or fields.get("detail") or error)
     if isinstance(fields.get("metadata"), dict) and (upstream := fields["metadata"].get("raw")):
         detail += f": {as_text(upstream)}"  # OpenRouter's own message says only that its provider failed
+    if isinstance(param := fields.get("param"), str) and param not in detail:
+        detail = f"{detail.rstrip('.')} (in {param})"
     labels = [str(fields.get(name)) for name in ("status_code", "code", "status", "type")]
     label = " ".join(labels).lower()
     status = status or next((int(text) for text in labels if re.fullmatch(r"[45]\d\d", text)), None)
@@ -143,7 +158,7 @@ def _classified(code: int, words: str, detail: str) -> Fault:
         return Fault("context_window", detail)
     if re.search(_FILTER, words):
         return Fault("refusal", detail)
-    if "tool_use_failed" in words:
+    if re.search(_SLIPS, words):
         return slip(detail)
     if code in (401, 403) or re.search(r"api key (not valid|expired)", words):
         return Fault("authentication", detail)
@@ -151,6 +166,8 @@ def _classified(code: int, words: str, detail: str) -> Fault:
         return Fault("overloaded", detail)
     if code in (408, 504):
         return Fault("timeout", detail, advice=_ADVICE["server"])
+    if code == 407:
+        return proxy_refused(code)
     if code == 413:
         return Fault("too_large", detail)
     if code == 404:

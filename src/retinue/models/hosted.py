@@ -17,7 +17,7 @@ from retinue.core.usage import billed
 from retinue.models.address import find_key, find_url, provider_at, remote_host
 from retinue.models.base import Model, Sink
 from retinue.models.codecs.base import Codec
-from retinue.models.codecs.schemas import unfenced
+from retinue.models.codecs.schemas import in_words, unfenced
 from retinue.models.faults import Fault
 from retinue.models.gate import Gate
 from retinue.models.settings import Key, Options, checked, json_fields
@@ -28,6 +28,7 @@ if TYPE_CHECKING:
 _log = logging.getLogger("retinue")
 
 _FIRST_WAIT, _LONGEST_BACKOFF, _LONGEST_WAIT = 0.5, 16.0, 60.0
+_MOST_SCHEMAS = 64
 _SECRET_WORDS = "auth", "key", "token", "secret", "cookie", "password", "sig"
 
 
@@ -47,6 +48,7 @@ class HostedModel(Model):
         self._label = f"{self.provider}:{name}"
         self._gate = Gate(settings.max_concurrency) if settings.max_concurrency else None
         self._routes: dict[bool, Route] = {}
+        self._refused_schemas: tuple[dict[str, Any], ...] = ()
         self._codec_class().check(kind, self._family, settings)
 
     def __repr__(self) -> str:
@@ -78,6 +80,8 @@ class HostedModel(Model):
         codec, streaming = self._codec, sink is not None
         if callable(extra := self._settings.extra_body):
             codec = codec.with_fields(json_fields(self._label, await _called(extra)))
+        if (schema := request.output_schema) is not None and schema in self._refused_schemas:
+            request = in_words(request)
         body = codec.encode(request, streaming)
         route = self._routes.get(streaming) or self._open_route(streaming)
         attempts = 0
@@ -97,8 +101,13 @@ class HostedModel(Model):
                 wait = self._wait(fault, attempts)
                 if fault.blames_reasoning and codec.forget_reasoning(request.messages):
                     body, wait = codec.encode(request, streaming), 0
+                elif request.output_schema is not None and fault.blames_schema:
+                    request = in_words(request)
+                    body, wait = codec.encode(request, streaming), 0
             else:
-                text = response.text if request.output_schema is None else unfenced(response.text)
+                if schema is not None and request.output_schema is None and schema not in self._refused_schemas:
+                    self._refused_schemas = (schema, *self._refused_schemas[:_MOST_SCHEMAS])
+                text = response.text if schema is None else unfenced(response.text)
                 return replace(response, text=text, usage=billed(response.usage, self.provider, self.name, self.price))
             if wait is None:
                 raise error  # outside the handler, so that the unscrubbed fault is not its context

@@ -3,6 +3,8 @@
 import re
 from typing import Any
 
+from msgspec.structs import replace
+
 from retinue.core.jsonio import as_text
 from retinue.core.messages import ModelRequest
 
@@ -74,6 +76,10 @@ def prompted(request: ModelRequest) -> str:
     """The instructions, asking in words for output that the provider cannot enforce."""
     ask = "Give your final answer as one JSON object, with no other text, that fits this JSON Schema:"
     return f"{request.instructions}\n\n{ask}\n{as_text(request.output_schema)}".lstrip()
+
+
+def in_words(request: ModelRequest) -> ModelRequest:
+    return replace(request, instructions=prompted(request), output_schema=None)
 
 
 def unfenced(text: str) -> str:
