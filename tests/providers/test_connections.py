@@ -4,13 +4,17 @@ import asyncio
 import contextlib
 import gzip
 import json
+import socket
 import ssl
 
 import pytest
 import trustme
+from yarl import URL
 
 from retinue import Agent, RunError
 from retinue.models import OpenAIChat
+from retinue.models.network import proxy_for
+from retinue.models.pool import Origin, Pool
 
 BODY = json.dumps({"choices": [{"message": {"content": "Hello"}, "finish_reason": "stop"}]}).encode()
 PACKED = gzip.compress(BODY)
@@ -126,4 +130,33 @@ def test_https_goes_through_a_proxy_in_a_tunnel_that_hides_the_key(tmp_path, mon
         assert seen_by_server[0].startswith(b"POST /v1/chat/completions HTTP/1.1\r\nHost: llm.invalid\r\n")
         assert b"Bearer key" in seen_by_server[0] and b"Proxy" not in seen_by_server[0]
     else:
-        assert "the proxy answered 407" in str(outcome)
+        assert "the proxy answered 407" in str(outcome) and "user:password" in str(outcome)
+
+
+@pytest.mark.parametrize(
+    ("host", "direct"),
+    [
+        ("llm.corp.invalid", True),
+        ("llm.plain.invalid", True),
+        ("192.0.2.7", True),
+        ("[2001:db8::7]", True),
+        ("notcorp.invalid", False),
+        ("198.51.100.7", False),
+    ],
+)
+def test_no_proxy_takes_suffixes_wildcards_and_ranges(monkeypatch, host, direct):
+    monkeypatch.setenv("https_proxy", "127.0.0.1:3128")
+    monkeypatch.setenv("no_proxy", "plain.invalid, *.corp.invalid,192.0.2.0/24,2001:db8::/32,")
+    assert proxy_for(URL(f"https://{host}/v1")) == (None if direct else URL("http://127.0.0.1:3128"))
+
+
+def test_a_connection_to_a_named_host_is_kept_alive_while_the_model_thinks():
+    async def main():
+        with socket.create_server(("127.0.0.1", 0)) as listener:
+            pool = Pool()
+            connection = await pool.open(Origin("localhost", listener.getsockname()[1], None, None, None))
+            probing = connection.transport.get_extra_info("socket").getsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE)
+            await pool.close()
+            return probing
+
+    assert asyncio.run(main())

@@ -15,10 +15,12 @@ from yarl import URL
 
 from retinue.core.loop_local import LoopLocal
 from retinue.models.connection import Connection
+from retinue.models.faults import proxy_refused
 
 _KEPT_SECONDS = 15.0
 _ADDRESS_SECONDS = 10.0  # so that a burst of connections looks a name up once
 _BUFFER = 1 << 16
+_PROBE_SECONDS = 60
 
 
 class Origin(NamedTuple):
@@ -29,10 +31,6 @@ class Origin(NamedTuple):
     tls: ssl.SSLContext | None
     proxy: URL | None
     proxy_tls: ssl.SSLContext | None
-
-
-class ProxyRefusal(OSError):
-    pass
 
 
 def authority(host: str, port: int | None) -> str:
@@ -69,7 +67,7 @@ class Pool:
             idle.append(connection)
 
     async def open(self, origin: Origin) -> Connection:
-        """Raises OSError."""
+        """Raises OSError, or Fault if the proxy refuses."""
         if (proxy := origin.proxy) is None:
             return await self._connect(origin.host, origin.port, origin.tls)
         connection = await self._connect(proxy.raw_host or "", proxy.port or 80, origin.proxy_tls)
@@ -86,7 +84,7 @@ class Pool:
         connection.send(f"CONNECT {target} HTTP/1.1\r\nHost: {target}\r\n{proxy_login(proxy)}\r\n".encode())
         await connection.read_head(math.inf)
         if connection.status >= 300:
-            raise ProxyRefusal(f"the proxy answered {connection.status}")
+            raise proxy_refused(connection.status)
         secured = await self._loop.start_tls(
             connection.transport, connection, tls, server_hostname=origin.host.rstrip(".")
         )
@@ -122,13 +120,24 @@ class Pool:
             lookup = self._loop.create_task(finding, context=contextvars.Context())
             lookup.add_done_callback(lambda task: task.cancelled() or task.exception())  # nobody may be waiting
             self._addresses[host, port] = self._loop.time() + _ADDRESS_SECONDS, lookup
-        return await start_connection(await asyncio.shield(lookup), happy_eyeballs_delay=0.25)
+        sock = await start_connection(await asyncio.shield(lookup), happy_eyeballs_delay=0.25)
+        _keep_alive(sock)
+        return sock
 
     async def close(self) -> None:
         for connection in list(self._all):
             connection.close()
         for _ in range(3):  # the sockets close on the loop's next turns: one for each layer of TLS, and their own
             await asyncio.sleep(0)
+
+
+def _keep_alive(sock: socket.socket) -> None:
+    """NAT gateways forget a connection that is silent for a few minutes, as it is while a model thinks."""
+    with contextlib.suppress(OSError):
+        sock.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+        for name in "TCP_KEEPIDLE", "TCP_KEEPALIVE", "TCP_KEEPINTVL":  # the second is macOS's name for the first
+            if hasattr(socket, name):
+                sock.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), _PROBE_SECONDS)
 
 
 def _is_address(host: str) -> bool:

@@ -2,23 +2,20 @@
 
 import asyncio
 import math
-import os
 import ssl
 import zlib
 from collections.abc import Mapping
-from functools import cache
 
 from yarl import URL
 
-from retinue.core.errors import ConfigError
 from retinue.core.messages import ModelResponse
-from retinue.models.address import is_loopback
 from retinue.models.base import Sink
 from retinue.models.codecs.base import Decoder
 from retinue.models.connection import Connection, NotHttp, Silence
 from retinue.models.faults import Fault, refused
 from retinue.models.framing import Framer
-from retinue.models.pool import POOLS, Origin, Pool, ProxyRefusal, authority, proxy_login
+from retinue.models.network import proxy_for, trusted
+from retinue.models.pool import POOLS, Origin, Pool, authority, proxy_login
 from retinue.models.settings import Settings
 
 _LARGEST_ERROR = 1 << 16
@@ -34,8 +31,8 @@ class Route:
         self._url = parsed = URL(url)
         self._settings = settings
         self._patience = math.inf if settings.timeout is None else settings.timeout
-        proxy = _proxy_for(parsed)
-        tls, proxy_tls = (_trusted() if place and place.scheme == "https" else None for place in (parsed, proxy))
+        proxy = proxy_for(parsed)
+        tls, proxy_tls = (trusted() if place and place.scheme == "https" else None for place in (parsed, proxy))
         self._origin = Origin(parsed.raw_host or "", parsed.port or 80, tls, proxy, proxy_tls)
         self._last_head: tuple[Mapping[str, str], bytes] = {}, b""
         self.secrets = [proxy.password, proxy.raw_password] if proxy else []
@@ -88,8 +85,6 @@ class Route:
         except ssl.SSLCertVerificationError as error:
             detail = f"the certificate of {self._place} is not trusted: {error}"
             raise Fault("connection", detail, advice="Name your CA bundle in SSL_CERT_FILE.", retry=False) from None
-        except ProxyRefusal as error:
-            raise Fault("connection", str(error)) from None
         except (OSError, UnicodeError) as error:
             if deadline.expired():
                 detail = f"no connection to {self._place} within {self._settings.connect_timeout} s"
@@ -150,42 +145,3 @@ async def _start_of(connection: Connection, inflater: "zlib._Decompress | None",
     except OSError:
         pass  # the status says enough
     return body
-
-
-def _proxy_for(url: URL) -> URL | None:
-    if is_loopback(url.host or ""):
-        return None
-    from urllib.request import getproxies, proxy_bypass
-
-    proxies = getproxies()
-    address = proxies.get(url.scheme) or proxies.get("all")
-    if not address or proxy_bypass(f"{url.host}:{url.port}"):
-        return None
-    try:
-        proxy = URL(address if "://" in address else f"http://{address}")
-    except ValueError:
-        proxy = URL()
-    if proxy.scheme not in ("http", "https") or not proxy.host:
-        raise ConfigError(
-            f"Only HTTP proxies work. Set {url.scheme.upper()}_PROXY to one, or list the host in NO_PROXY."
-        )
-    return proxy
-
-
-def _trusted() -> ssl.SSLContext:
-    names = "SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"
-    bundle = next((os.environ[name] for name in names if os.environ.get(name)), None)
-    folder = os.environ.get("SSL_CERT_DIR") or None
-    return _tls_context(bundle, folder)
-
-
-@cache
-def _tls_context(bundle: str | None, folder: str | None) -> ssl.SSLContext:
-    try:
-        context = ssl.create_default_context(cafile=bundle, capath=folder)
-    except OSError as error:
-        raise ConfigError(
-            f"Cannot load the CA bundle {bundle or folder!r} that the environment names: {error}"
-        ) from None
-    context.set_alpn_protocols(["http/1.1"])
-    return context
