@@ -22,6 +22,7 @@ def cost(server, api, **options):
         ("openai-responses", "gpt-4o", 2.5, 1.25, 10),
         ("anthropic", "claude-sonnet-4-5", 3, 0.3, 15),
         ("gemini", "gemini-3-flash-preview", 0.5, 0.05, 3),
+        ("gemini", "models/gemini-3-flash-preview", 0.5, 0.05, 3),
     ],
 )
 def test_a_listed_model_is_priced_with_its_cached_tokens(server, api, name, fresh, cached, output):

@@ -36,7 +36,7 @@ def listed_cost(
 
     import genai_prices  # slow, so not before someone asks
 
-    calls = max(calls, 1)
+    calls, model = max(calls, 1), model.removeprefix("models/")  # as Google lists its own
     # The mean call is priced, as the sum of many short prompts would reach a tier that none of them did.
     # Rounded decimals, because the parts must add up to the whole exactly.
     fresh, read, stored, output = (
