@@ -4,6 +4,8 @@ import sys
 
 import pytest
 from opentelemetry import trace
+from providers.dialects import says
+from providers.server import Reply, Server
 
 from retinue import (
     Agent,
@@ -22,6 +24,7 @@ from retinue import (
     tool,
     workflow,
 )
+from retinue.models import Fallback
 from retinue.testing import ScriptedModel, call
 
 CHAT = f"chat {ScriptedModel().name}"
@@ -306,3 +309,12 @@ def test_a_missing_api_names_the_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "opentelemetry", None)
     with pytest.raises(ConfigError, match=r"\.\[otel\]"):
         otel.instrument()
+
+
+def test_a_call_that_falls_back_names_the_model_that_answered(traces):
+    with Server() as first, Server() as second:
+        down = first.model("openai-chat", Reply("", 503), name="asked")
+        model = Fallback(down, second.model("gemini", says("gemini", "Hi"), name="spare"))
+        Agent(name="a", model=model).run("go")
+    values = traces.one("chat asked").attributes
+    assert (values["gen_ai.provider.name"], values["gen_ai.response.model"]) == ("gcp.gemini", "spare")

@@ -88,7 +88,12 @@ def finish_reason(response: ModelResponse) -> str:
 
 
 def _call_usage(usage: Usage) -> Values:
+    answered: Values = {}
+    for charge in usage._charges:  # with a Fallback, it may not be the model that was asked
+        provider = _PROVIDERS.get(charge.provider, charge.provider)
+        answered = {"gen_ai.provider.name": provider, "gen_ai.response.model": charge.model}
     return {
+        **answered,
         "gen_ai.usage.input_tokens": usage.input_tokens,
         "gen_ai.usage.output_tokens": usage.output_tokens,
         "gen_ai.usage.cache_read.input_tokens": usage.cached_tokens or None,
