@@ -236,3 +236,15 @@ def test_reasoning_is_counted_once_in_the_output_wherever_a_server_counts_it(ser
     body = sse(chunk("stop", content="Hi"), {"usage": {"prompt_tokens": 30, "total_tokens": 130, **counts}})
     usage = complete(server.model("openai-chat", body, provider=provider)).usage
     assert (usage.input_tokens, usage.output_tokens, usage.reasoning_tokens) == (30, 100, 90)
+
+
+def test_counts_that_are_written_as_decimals_are_read(server):
+    body = sse(chunk("stop", content="Hi"), {"usage": {"prompt_tokens": 30.0, "completion_tokens": 2.0}})
+    assert repr(complete(server.model("openai-chat", body)).usage.total_tokens) == "32"
+
+
+@pytest.mark.parametrize("field", ["object", "type"])
+def test_an_unwrapped_error_in_mid_stream_is_not_the_end_of_the_answer(server, field):
+    body = sse(chunk(content="So"), {field: "error", "message": "Out of memory", "code": 500}, "[DONE]")
+    error = failure(server.model("openai-chat", body), sink=Recorder())
+    assert error.kind == "server" and "Out of memory" in str(error)

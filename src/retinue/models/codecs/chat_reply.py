@@ -6,7 +6,7 @@ from typing import Any
 from msgspec import Struct
 from msgspec.json import Decoder as JsonDecoder
 
-from retinue.core.jsonio import loads_as
+from retinue.core.jsonio import loads, loads_as
 from retinue.core.messages import ModelResponse, Reasoning, ToolCall
 from retinue.core.usage import NO_USAGE, Usage
 from retinue.models.base import Sink
@@ -14,6 +14,7 @@ from retinue.models.codecs.base import Decoder, joined, tool_call
 from retinue.models.faults import Fault, reported
 
 _OPEN, _CLOSE = "<think>", "</think>"
+_Count = float | None  # some servers write 12.0
 
 
 class _Function(Struct, gc=False):
@@ -46,20 +47,20 @@ class _Choice(Struct, gc=False):
 
 
 class _Details(Struct, gc=False):
-    cached_tokens: int | None = None
-    cache_write_tokens: int | None = None
-    reasoning_tokens: int | None = None
+    cached_tokens: _Count = None
+    cache_write_tokens: _Count = None
+    reasoning_tokens: _Count = None
 
 
 class _Usage(Struct, gc=False):
-    prompt_tokens: int | None = None
-    completion_tokens: int | None = None
-    total_tokens: int | None = None
+    prompt_tokens: _Count = None
+    completion_tokens: _Count = None
+    total_tokens: _Count = None
     prompt_tokens_details: _Details | None = None
     completion_tokens_details: _Details | None = None
-    prompt_cache_hit_tokens: int | None = None
-    num_cached_tokens: int | None = None
-    cached_tokens: int | None = None
+    prompt_cache_hit_tokens: _Count = None
+    num_cached_tokens: _Count = None
+    cached_tokens: _Count = None
 
 
 class _Groq(Struct, gc=False):
@@ -71,6 +72,7 @@ class _Chunk(Struct, gc=False):
     usage: _Usage | None = None
     x_groq: _Groq | None = None
     error: Any = None
+    message: Any = None  # of an error that is not wrapped
 
 
 _CHUNK = JsonDecoder(_Chunk)
@@ -109,6 +111,8 @@ class ChatDecoder(Decoder):
         chunk = loads_as(data, _CHUNK)
         if chunk.error:
             raise reported(chunk.error)
+        if chunk.message and "error" in ((fields := loads(data)).get("object"), fields.get("type")):
+            raise reported(fields)
         for choice in chunk.choices or ():
             if choice.index and not whole:
                 continue
@@ -229,11 +233,11 @@ class ChatDecoder(Decoder):
         if rest > 0 and (rest == reasoning or self._tag.startswith("gemini/")):
             outputs, reasoning = outputs + rest, rest
         return Usage(
-            input_tokens=inputs,
-            output_tokens=outputs,
-            cached_tokens=cached or 0,
-            cache_write_tokens=prompt.cache_write_tokens or 0,
-            reasoning_tokens=reasoning,
+            input_tokens=int(inputs),
+            output_tokens=int(outputs),
+            cached_tokens=int(cached or 0),
+            cache_write_tokens=int(prompt.cache_write_tokens or 0),
+            reasoning_tokens=int(reasoning),
         )
 
     def _reason(self, delta: _Delta) -> None:
