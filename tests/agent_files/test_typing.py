@@ -1,5 +1,8 @@
 """Files as people save and type them."""
 
+from datetime import date
+from typing import Literal
+
 import pytest
 from agent_files.support import loaded
 
@@ -111,7 +114,17 @@ def test_a_name_is_never_taken_for_another_type(tmp_path, name):
         ("description: Reads\n read_only: true", 3, "remove the spaces before 'read_only'"),
         ('description: "Reads', 2, "never closed"),
         ("tools:\n  - shell\n  - red_file", 4, "Did you mean 'read_file'?"),
-        ("tools: Bash", 2, "Did you mean 'shell'?"),
+        ("tools: Read, Grep, search, Bash", 2, "Write read_file for Read, search for Grep, shell for Bash."),
+        ("tools:\n  write: false", 3, "List those that it may use"),
+        ("tools: Bash(git diff:*)", 2, "Choose from"),
+        ("name: a\ncolor: blue", 3, "Remove this line"),
+        ("mode: subagent", 2, "Remove this line"),
+        ("disallowedTools: Write", 2, "under `tools`"),
+        ("temperature: 0.1", 2, "model object"),
+        ("instructions: Be brief", 2, "below the second line"),
+        ("maxTurns: 5", 2, "model_calls"),
+        ("output: json", 2, "list the fields"),
+        ("output: int | null", 2, "only a field can be optional"),
         ("tools: shell diff", 2, "Put commas"),
         ("tools: [shell\nname: a", 2, "not valid YAML"),
         ("read_only: maybe", 2, "true or false"),
@@ -158,3 +171,36 @@ def test_a_file_without_front_matter_is_all_instructions(tmp_path):
     (tmp_path / "poet.md").write_text("# Poet\nRhyme.\n")
     poet = load(str(tmp_path / "poet.md"))
     assert (poet.name, poet.kind, poet.instructions) == ("poet", "agent", "# Poet\nRhyme.")
+
+
+@pytest.mark.parametrize(
+    ("written", "meant"),
+    [
+        ("int | null", int | None),
+        ("str | none", str | None),
+        ("Optional[list[int]]", list[int] | None),
+        ("low | high | none", Literal["low", "high", "none"]),
+        ("low | high | None", Literal["low", "high"] | None),
+        ("low | 'very high'", Literal["low", "very high"]),
+        ("true | false", bool),
+        ("1 | 2 | 3", Literal[1, 2, 3]),
+    ],
+)
+def test_a_fields_type_is_what_was_meant(tmp_path, written, meant):
+    assert loaded(tmp_path, a=f"output:\n  x: {written}").output_type.model_fields["x"].annotation == meant
+
+
+@pytest.mark.parametrize(
+    ("written", "meant"), [("list", list[str]), ("list[int]", list[int]), ("date", date), ("a | b", Literal["a", "b"])]
+)
+def test_a_type_alone_is_the_whole_output_and_not_a_fields_name(tmp_path, written, meant):
+    assert loaded(tmp_path, a=f"output: {written}").output_type == meant
+
+
+def test_a_model_file_is_found_from_the_agent_file(tmp_path):
+    (tmp_path / "own.gguf").touch()
+    assert loaded(tmp_path, a="model: local:own.gguf").model == f"local:{tmp_path / 'own.gguf'}"
+
+
+def test_tool_choice_takes_any_letter_case(tmp_path):
+    assert loaded(tmp_path, a="tools: search\ntool_choice: Required").tool_choice == "required"

@@ -36,8 +36,13 @@ def type_of(setting: Setting, member: str) -> Any:
     """The type that `input` or `output` describes. None is text."""
     if python.is_reference(setting):
         return python.referent(setting)
-    if setting.is_text and (named := _TYPES.get(setting.text().lower())) in (str, int, float, bool):
-        return None if named is str else named
+    if setting.is_text and (text := setting.text().lower()) in ("markdown", "json"):
+        raise setting.error(f"{text} is not a type. Write `str` for text, or list the fields, as in `title: str`.")
+    if setting.is_text and re.fullmatch(rf"{'|'.join(_TYPES)}|list\[.+\]|[^,:]+\|[^,:]+", text):
+        whole = _field(setting.key, setting)
+        if whole.optional:
+            raise setting.error(f"only a field can be optional, not the whole {setting.key}.")
+        return None if whole.annotation is str else whole.annotation
     fields: list[_Field] = []
     for item in setting.items():
         if item.is_mapping:
@@ -66,18 +71,29 @@ def _field(name: str, setting: Setting) -> _Field:
     if not setting.is_text:
         raise setting.error(f"write the type of {name} as list[str] for a list, or as `low | high` for a choice.")
     kind, _, description = map(str.strip, setting.text().partition(","))
-    optional = re.fullmatch(r"(.*?)\s*(\?|\|\s*None)", kind)
-    annotation = _annotation(optional[1] if optional else kind or "str", setting)
-    return _Field(name, annotation, description or None, bool(optional))
+    required = _without_none(kind)
+    return _Field(name, _annotation(required or "str", setting), description or None, required != kind)
+
+
+def _without_none(kind: str) -> str:
+    """`low | high | none` is a choice of three words, but `int | none` is an optional number."""
+    if marked := re.fullmatch(r"(.*?)\s*(?:\?|\|\s*(?:None|null))|[Oo]ptional\[(.+)\]", kind):
+        return marked[1] or marked[2] or ""
+    rest, _, last = map(str.strip, kind.lower().rpartition("|"))
+    return rest if last == "none" and rest.partition("[")[0] in _TYPES else kind
 
 
 def _annotation(kind: str, setting: Setting) -> Any:
     if inner := re.fullmatch(r"list\[(.+)\]", kind, re.IGNORECASE):
         return list[_annotation(inner[1].strip(), setting)]  # type: ignore[misc]
     if "|" in kind:
-        choices = tuple(choice.strip() for choice in kind.split("|"))
+        choices = tuple(choice.strip().strip("'\"") for choice in kind.split("|"))
         if all(choice in _TYPES for choice in choices) or not all(choices):
             raise setting.error(f"{kind!r} is not a type. Give one type, or a choice of words such as `low | high`.")
+        if sorted(map(str.lower, choices)) == ["false", "true"]:
+            return bool
+        if all(re.fullmatch(r"0|-?[1-9][0-9]*", choice) for choice in choices):
+            return Literal[tuple(map(int, choices))]
         return Literal[choices]
     if kind.lower() not in _TYPES:
         hint = " Write the type, a comma, then the description." if " " in kind else suggestion(kind.lower(), _TYPES)

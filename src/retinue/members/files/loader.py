@@ -8,7 +8,7 @@ from typing import Any
 from retinue.core.errors import ConfigError
 from retinue.engine.member import Member
 from retinue.members.agent import Agent
-from retinue.members.files import fields, options, python, source, toolbox
+from retinue.members.files import fields, foreign, options, python, source, toolbox
 from retinue.members.files.settings import Setting
 from retinue.members.flows import Loop, Parallel, Pipeline
 from retinue.members.group_chat import GroupChat
@@ -46,13 +46,15 @@ class Loader:
 
     def _build(self, path: Path) -> Member[Any]:
         front, body = source.read(path)
+        foreign.refuse_keys(front, _KEYS)
         settings = {key: setting for key, setting in front.entries(_KEYS).items() if not setting.is_empty}
         pattern = _pattern(settings)
         build, keys = _PATTERNS[pattern]
         for key, setting in settings.items():
             if key not in (*_SHARED, *keys):
                 takers = " or ".join(name for name, (_, theirs) in _PATTERNS.items() if key in theirs)
-                raise setting.error(f"{key} is a key of the pattern {takers}, and this file's pattern is {pattern}.")
+                problem = f"{key} is a key of the pattern {takers}, and this file's pattern is {pattern}."
+                raise setting.error(f"{problem} {foreign.advice_on(key)}".rstrip())
         name = settings.pop("name").text() if "name" in settings else path.stem
         members = [self._member(item) for item in settings.pop("members").items()] if "members" in settings else []
         arguments: dict[str, Any] = {} if pattern == "agent" else {"members": members}

@@ -22,6 +22,8 @@ def _model(setting: Setting) -> object:
     if setting.text().lower() == "inherit":
         return None
     provider, colon, name = map(str.strip, setting.text().partition(":"))
+    if provider.lower() == "local" and name:
+        name = str(setting.beside(name).absolute())
     text = provider.lower() + colon + name
     resolve_model(text)  # so that a slip is reported with its line; no key is needed yet
     return text
@@ -62,6 +64,11 @@ def _until(setting: Setting) -> object:
     return is_said
 
 
+def _tool_choice(setting: Setting) -> str:
+    text = setting.text()
+    return text.lower() if text.lower() in ("auto", "required", "none") else text
+
+
 def _speaker(setting: Setting) -> object:
     return python.referent(setting) if python.is_reference(setting) else setting.choice(("round_robin", "model"))
 
@@ -90,7 +97,7 @@ _READERS: dict[str, Callable[[Setting], object]] = {
     "read_only": Setting.flag,
     "on_error": _on_error,
     "limits": _limits,
-    "tool_choice": Setting.text,
+    "tool_choice": _tool_choice,
     "history": Setting.whole_number,
     "corrections": Setting.whole_number,
     "max_turns": Setting.whole_number,

@@ -1,6 +1,7 @@
 """A value in the front matter that knows its place. Its key decides its type, never YAML: `name: no` is "no"."""
 
 import math
+import os
 import re
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
@@ -144,9 +145,12 @@ class Setting:
     def _inner(self, node: yaml.Node) -> "Setting":
         return Setting(self.path, self.key, node, node.start_mark.line + 1)
 
+    def beside(self, name: str) -> Path:
+        """A path that this setting names, from the folder of its own file."""
+        return self.path.parent / os.path.expanduser(name.replace("\\", "/"))
+
     def file(self, name: str, *suffixes: str) -> Path:
-        """A file that this setting names, from the folder of its own file."""
-        path = self.path.parent / Path(name.replace("\\", "/")).expanduser()
+        path = self.beside(name)
         for candidate in (path, *(Path(f"{path}{suffix}") for suffix in suffixes)):
             if candidate.is_file():
                 return candidate

@@ -4,7 +4,7 @@ import re
 from typing import Any
 
 from retinue.core.errors import suggestion
-from retinue.members.files import python
+from retinue.members.files import foreign, python
 from retinue.members.files.settings import Setting, folded
 from retinue.tools import workspace
 from retinue.tools.ask import ask_user
@@ -12,13 +12,12 @@ from retinue.tools.base import Tool, Toolset
 from retinue.tools.function import as_tool
 
 _BUILT_IN = {name: getattr(workspace, name) for name in workspace.__all__ if name.islower()} | {"ask_user": ask_user}
-# What other products call them, for a suggestion.
-_ELSEWHERE = {"bash": "shell", "grep": "search", "glob": "list_files", "ls": "list_files", "multiedit": "edit_file"}
 _MCP_FILE = re.compile(r"(.+\.jsonc?)(?:\s*:\s*(.+))?")
 
 
 def tools_of(setting: Setting) -> list[Tool | Toolset]:
     tools: list[Tool | Toolset] = []
+    foreign.refuse_tools(setting.items())
     for item in setting.items():
         with item.blamed():
             tools += [tool for tool in _tools(item) if tool not in tools]
@@ -40,8 +39,8 @@ def _tools(item: Setting) -> list[Any]:
         return found
     if word == "none":
         return []
-    hint = suggestion(_ELSEWHERE.get(word, item.text().lower()), _BUILT_IN)
-    if len(item.text().split()) > 1:
+    hint = suggestion(item.text().lower(), _BUILT_IN)
+    if re.fullmatch(r"[\w.:/]+(\s+[\w.:/]+)+", item.text()):
         hint = " Put commas between tools."
     raise item.error(f"{item.text()!r} is not a built-in tool.{hint} One of your own is written file.py:function.")
 
@@ -59,6 +58,8 @@ def _servers(name: str, entry: Setting) -> list[Any]:
 
     if entry.is_text and _MCP_FILE.fullmatch(name):
         return _tools(entry.part(f"{name}:{entry.text()}"))
+    if entry.is_flag:
+        raise entry.error("tools are not switched on and off. List those that it may use: `tools: read_file, search`.")
     if not entry.is_mapping:
         raise entry.error(f"{name} is taken for an MCP server, so it needs a command or a url indented beneath it.")
     config: dict[str, Any] = {}
