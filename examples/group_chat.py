@@ -6,6 +6,7 @@ It uses RETINUE_MODEL, or else the embedded model. The analyst reads sales.csv f
 that file you see the error policy at work.
 """
 
+import logging
 import os
 import sys
 from pathlib import Path
@@ -38,6 +39,8 @@ panel = GroupChat(
 )
 
 if __name__ == "__main__":
+    # Retinue logs a contained failure as a warning, with its traceback. This program prints its own line.
+    logging.getLogger("retinue").setLevel(logging.ERROR)
     idea = " ".join(sys.argv[1:]) or "Should we sell coffee by subscription?"
     for event in panel.run(idea, stream=True, model=os.environ.get("RETINUE_MODEL") or "local"):
         if isinstance(event, RunCompletedEvent) and event.parent_run_id:

@@ -5,6 +5,7 @@
 It uses RETINUE_MODEL, or else the embedded model. The researchers answer from what the model knows.
 """
 
+import logging
 import os
 import sys
 from typing import Literal
@@ -51,6 +52,8 @@ async def research(ctx: Context, topic: str) -> Report:
 
 
 if __name__ == "__main__":
+    # Retinue logs a contained failure as a warning, with its traceback. This program prints its own line.
+    logging.getLogger("retinue").setLevel(logging.ERROR)
     topic = " ".join(sys.argv[1:]) or "Should a small shop use SQLite or PostgreSQL?"
     result = research.run(topic, model=os.environ.get("RETINUE_MODEL") or "local")
     report = result.output
@@ -58,4 +61,6 @@ if __name__ == "__main__":
         print(f"{question}\n  {finding.answer} ({finding.confidence} confidence)")
     for question in report.unanswered:
         print(f"{question}\n  No answer.")
+    for error in result.errors:
+        print(f"(skipped) {error}")
     print(f"\n{report.summary}\n\n{result.usage.model_calls} model calls, {result.usage.total_tokens} tokens")

@@ -1,3 +1,4 @@
+import logging
 import runpy
 from pathlib import Path
 
@@ -10,8 +11,9 @@ EXAMPLES = Path(__file__).parents[2] / "examples"
 
 
 @pytest.fixture
-def main(monkeypatch, capsys, tmp_path):
+def main(monkeypatch, capsys, caplog, tmp_path):
     """Runs an example as a program, with `model` standing for whichever it asks for. Returns what it printed."""
+    caplog.set_level(logging.WARNING, "retinue")  # which also restores the level that an example sets
 
     def main(name, model):
         main.asked = []
@@ -19,6 +21,7 @@ def main(monkeypatch, capsys, tmp_path):
         monkeypatch.setattr("sys.argv", [name, "Tea?"])
         monkeypatch.setattr("retinue.models.resolve.resolve_model", lambda text: main.asked.append(text) or model)
         runpy.run_path(str(EXAMPLES / name), run_name="__main__")
+        assert not caplog.records
         return capsys.readouterr().out
 
     return main
@@ -44,7 +47,8 @@ def test_research_fans_out_and_writes_up_its_findings(main):
 
 
 def test_research_names_the_questions_that_failed_and_fails_if_all_did(main):
-    assert "Cost?\n  No answer." in main("research.py", researchers("Cost?"))
+    printed = main("research.py", researchers("Cost?"))
+    assert "Cost?\n  No answer." in printed and "overloaded" in printed
     with pytest.raises(RunError, match="none of the questions"):
         main("research.py", researchers("Cost?", "Taste?"))
 
