@@ -10,6 +10,7 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from retinue import Agent, Context, Handoff, Limits, ModelResponse, Team, Usage, ask_user, tool, workflow
+from retinue.models.local.progress import Progress
 from retinue.testing import ScriptedModel, call
 
 HOSTILE = "[red]plain[/red] :smile: \x1b]0;title\x07\x1b[2J\x9b31m \u202e end"
@@ -147,4 +148,22 @@ async def download(ctx, _):
         print(f"\rdownload {percent}%", end="", file=sys.stderr, flush=True)
     await ctx.step(until_released)
     print("\rdownload 100%", file=sys.stderr)
+    return "fetched"
+
+
+def shout() -> str:
+    """Fails with control characters in its message."""
+    raise ValueError(HOSTILE)
+
+
+tolerant = led(agent("clerk", shout).replace(on_error="raise")).replace(on_error="report")
+
+
+@workflow
+async def model_download(ctx, _):
+    progress = Progress()
+    for done in range(51):
+        progress.advance("Downloading", done, 100)
+    await ctx.step(until_released)
+    progress.advance("Downloading", 100, 100)
     return "fetched"

@@ -3,6 +3,7 @@ import re
 
 import pytest
 from command_line.teams import HOSTILE
+from programs import need
 
 
 def test_a_pipe_gets_only_the_answer_and_stderr_gets_plain_progress(folder):
@@ -103,3 +104,23 @@ def test_help_lists_every_command_and_imports_nothing_heavy(folder):
     listed = re.findall(r"^  ([a-z]+)  ", done.stdout.partition("Commands:")[2], re.M)
     assert " ".join(listed) == "run chat runs show resume fork prune check code serve ui worker mcp"
     assert re.fullmatch(r"retinue \d+\.\d+\.\d+\n", folder.sh("retinue --version").stdout)
+
+
+def test_a_contained_failure_is_logged_as_text_with_a_traceback_only_if_asked(folder):
+    quiet = folder.sh("retinue run teams.py:tolerant go").stderr
+    assert "Contained a failure" in quiet and "Traceback" not in quiet
+    asked = folder.sh("retinue run teams.py:tolerant go --traceback").stderr
+    assert "in shout" in asked and not set("\x1b\x07\x9b\u202e") & set(quiet + asked)
+
+
+def test_the_default_database_stays_out_of_git(folder):
+    git = need("git")
+    status = folder.sh(f"{git} init -q; retinue run teams.py:parrot go >&2; {git} status --short").stdout
+    assert "teams.py" in status and ".retinue" not in status
+
+
+def test_usage_lines_bracket_an_optional_argument_once(folder):
+    assert re.findall(r"\[+(?:TASK|RUN_ID)\]+$", folder.sh("retinue run -h; retinue show -h").stdout, re.M) == [
+        "[TASK]",
+        "[RUN_ID]",
+    ]

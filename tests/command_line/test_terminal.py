@@ -1,6 +1,8 @@
 import json
 import re
 
+import pytest
+
 CTRL_C, CTRL_D = "\x03", "\x04"
 APPROVE = r"Approve\? \[y\]es, \[n\]o:"
 
@@ -97,3 +99,12 @@ def test_ctrl_c_cancels_a_turn_and_the_chat_goes_on(folder):
     terminal.press(CTRL_C)
     terminal.answer("Cancelled.*\n\n>", CTRL_D)
     assert terminal.exit_code() == 0
+
+
+@pytest.mark.parametrize(("options", "columns"), [("", 100), ("", 30), ("--json > events", 30)])
+def test_the_model_download_is_one_bar_that_fits_the_screen(folder, options, columns):
+    terminal = folder.terminal(f"retinue run teams.py:model_download go {options}", columns=columns)
+    terminal.wait_for(r"Downloading \[#+ +\]  50%$")
+    (folder.path / "release").touch()
+    assert terminal.exit_code() == 0
+    assert re.match(r"Downloading \[#+\] 100%", terminal.text) and terminal.text.count("Downloading") == 1

@@ -8,7 +8,9 @@ from retinue.cli.chat import chat
 from retinue.cli.check import check
 from retinue.cli.code import code
 from retinue.cli.exits import Commands
+from retinue.cli.logs import show_logs_plainly
 from retinue.cli.mcp import mcp
+from retinue.cli.options import kept_out_of_git
 from retinue.cli.records import prune, runs, show
 from retinue.cli.resume import fork, resume
 from retinue.cli.run import run
@@ -53,4 +55,6 @@ def make_app() -> typer.Typer:
 
 
 def main() -> None:
-    make_app()(prog_name="retinue")
+    show_logs_plainly()
+    with kept_out_of_git():
+        make_app()(prog_name="retinue")

@@ -18,12 +18,16 @@ BROKEN_PIPE = 141
 TRACEBACK = "RETINUE_TRACEBACK"
 
 
+def wants_tracebacks() -> bool:
+    return os.environ.get(TRACEBACK, "0") not in ("", "0")
+
+
 def report(error: RetinueError) -> None:
     import traceback
 
     from retinue.cli.output import say
 
-    if os.environ.get(TRACEBACK, "0") not in ("", "0"):
+    if wants_tracebacks():
         say("".join(traceback.format_exception(error)))
     say(("Error: ", "bold red"), str(error))
 

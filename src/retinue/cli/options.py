@@ -1,8 +1,9 @@
 """Arguments and options that commands share, and how their text is read."""
 
+import contextlib
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Annotated
 
@@ -22,9 +23,7 @@ def _want_tracebacks(wanted: bool) -> bool:
 
 
 Target = Annotated[str, typer.Argument(metavar="TARGET", help="file.py:name, module:name or an agent file.")]
-Task = Annotated[
-    str | None, typer.Argument(metavar="[TASK]", help="What to do. If it is - or left out, stdin is read.")
-]
+Task = Annotated[str | None, typer.Argument(metavar="TASK", help="What to do. If it is - or left out, stdin is read.")]
 RunId = Annotated[str, typer.Argument(metavar="RUN_ID", help="A run's id, as `retinue runs` lists it.")]
 Db = Annotated[
     str,
@@ -114,6 +113,19 @@ def existing_db(db: str) -> str:
     if "://" not in db and not os.path.exists(os.path.expanduser(db)):
         raise ConfigError(f"There is no database at {db}. Go to the folder where the runs were made, or give --db.")
     return db
+
+
+@contextlib.contextmanager
+def kept_out_of_git() -> Iterator[None]:
+    """The default database holds whole conversations, and lands in the user's project, where `git add .` finds it."""
+    try:
+        yield
+    finally:
+        db = Path(DEFAULT_DB)
+        with contextlib.suppress(OSError):
+            if db.exists():
+                with db.with_name(".gitignore").open("x") as file:
+                    file.write(f"/{db.name}*\n/.gitignore\n")
 
 
 def at_terminal() -> bool:

@@ -68,7 +68,7 @@ def runs(
 
 
 def show(
-    run_id: Annotated[str | None, typer.Argument(metavar="[RUN_ID]", help="Default: the newest run.")] = None,
+    run_id: Annotated[str | None, typer.Argument(metavar="RUN_ID", help="Default: the newest run.")] = None,
     db: options.Db = options.DEFAULT_DB,
     json: Annotated[bool, typer.Option("--json", help="Print the run, its members and its events as JSON.")] = False,
     traceback: options.Traceback = False,

@@ -1,9 +1,11 @@
 """Shows a download or a conversion on stderr."""
 
+import os
 import sys
 from contextlib import suppress
 
 _WIDTH = 20
+_AROUND = len("Downloading [] 100%")
 
 
 class Progress:
@@ -24,7 +26,8 @@ class Progress:
         if position == self._shown:
             return
         self._shown = position
-        line = f"{step:<11} [{'#' * (percent * _WIDTH // 100):<{_WIDTH}}] {percent:3}%"
+        width = max(0, min(_WIDTH, _columns() - _AROUND - 1))  # a line that wraps cannot be redrawn
+        line = f"{step:<11} [{'#' * (percent * width // 100):<{width}}] {percent:3}%"
         self._line_open = redraw and percent < 100
         _write(("\r" if redraw else "") + line + ("" if self._line_open else "\n"))
 
@@ -38,6 +41,12 @@ def _can_redraw() -> bool:
     with suppress(AttributeError, ValueError):
         return sys.stderr.isatty()
     return False
+
+
+def _columns() -> int:
+    with suppress(AttributeError, OSError, ValueError):
+        return os.get_terminal_size(sys.stderr.fileno()).columns or 80
+    return 80
 
 
 def _write(text: str) -> None:
