@@ -106,3 +106,24 @@ def test_a_chat_from_a_pipe_never_takes_a_line_for_an_approval(folder):
     paused = folder.sh("retinue chat teams.py:refunds", stdin="refund it\ny\n", code=3)
     assert folder.effects() == []
     assert folder.sh(printed(paused, "approve")).stdout == "Lead: refunded\n"
+
+
+def test_a_session_that_waits_gives_the_command_that_frees_it(folder):
+    folder.sh("retinue run teams.py:refunds go --session s", code=3)
+    for line in ("retinue chat teams.py:refunds --session s", "retinue run teams.py:refunds again --session s"):
+        refusal = folder.sh(line, stdin="again\n", code=1).stderr
+        assert "takes no new message" in refusal and "supersede" not in refusal
+    folder.sh(re.search(r"retinue resume .*--deny.*", refusal)[0])
+    folder.sh("retinue run teams.py:parrot again --session s")
+
+
+def test_the_tree_of_a_run_that_crashed_is_still_aligned(folder):
+    (folder.path / "crash").touch()
+    run_id = re.search(r"run_\w+", folder.sh("retinue run teams.py:cashier go", code=137).stderr)[0]
+    folder.sh(
+        re.search(r"retinue resume .*--deny.*", folder.sh(f"retinue resume teams.py:cashier {run_id}", code=3).stderr)[
+            0
+        ]
+    )
+    numbers = re.findall(r"(?m)^ *\d+(?=  [✓├└])", folder.sh("retinue show").stdout)
+    assert len(numbers) == 3 and len(set(map(len, numbers))) == 1

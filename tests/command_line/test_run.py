@@ -1,4 +1,5 @@
 import json
+import os
 import re
 
 import pytest
@@ -64,6 +65,8 @@ def test_a_closed_pipe_ends_the_run_quietly(folder):
         ("run broken.py:desk go", "Cannot load broken.py (broken.py, line 2): ModuleNotFoundError: No module named"),
         ("run unparsable go", "Cannot load unparsable (unparsable.py, line 1): SyntaxError"),
         ("run teams.py:desk", "The task is empty."),
+        ("run teams.py:desk - <&-", "There is no task."),
+        ("chat plain.md --model nope", "The model 'nope' must be"),
         ("run teams.py:typed big", "The input of 'typed' does not fit its type"),
         ("run teams.py:desk go --metadata oops", "--metadata takes KEY=VALUE, not 'oops'."),
         ("run teams.py:desk go --dep sk-secret", "--dep takes NAME=VALUE or NAME, and number 1 is neither."),
@@ -77,6 +80,7 @@ def test_a_closed_pipe_ends_the_run_quietly(folder):
 )
 def test_bad_usage_is_one_line_and_creates_nothing(folder, arguments, message):
     (folder.path / "broken.py").write_text("import os\nimport no_such_package\n")
+    (folder.path / "plain.md").write_text("Be brief.")
     (folder.path / "unparsable.py").write_text("def (\n")
     done = folder.sh(f"retinue {arguments}", code=2)
     assert done.stderr.startswith(f"Error: {message}") and done.stderr.count("\n") == 1
@@ -124,3 +128,9 @@ def test_usage_lines_bracket_an_optional_argument_once(folder):
         "[TASK]",
         "[RUN_ID]",
     ]
+
+
+@pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs Linux")
+def test_a_full_disk_under_the_output_is_one_line(folder):
+    done = folder.sh("retinue run teams.py:parrot go > /dev/full", code=1)
+    assert done.stderr.splitlines()[-1].startswith("Error: Cannot write the output") and "Traceback" not in done.stderr

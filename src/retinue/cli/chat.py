@@ -27,16 +27,18 @@ def chat(
     import secrets
 
     from retinue.cli.asking import say_command
-    from retinue.cli.drive import Invocation, follow, settle
+    from retinue.cli.drive import Invocation, follow, session_explained, settle
     from retinue.cli.output import say, stdout_kept_clean
     from retinue.cli.target import load_target
+    from retinue.engine.checks import check_tree
 
     labels = options.read_pairs(metadata, "--metadata")
     member = load_target(target)
+    check_tree(member, model)  # before the person types a message
     invocation = Invocation(target=target, db=db, model=model, deps=dep, workspace=workspace)
     session = session or f"chat-{secrets.token_hex(4)}"
     given = invocation.dependencies
-    with stdout_kept_clean(), invocation.runner(member) as runner:
+    with stdout_kept_clean(), invocation.runner(member) as runner, session_explained(runner, invocation, session, user):
         earlier = runner.runs(session_id=session, user_id=user, limit=1)
         begun = bool(earlier)
         say((member.name, "bold"), (f" · session {session}{' · Ctrl-D leaves' * options.at_terminal()}", "dim"))

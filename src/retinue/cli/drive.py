@@ -17,7 +17,7 @@ from retinue.cli.asking import ask, say_command, say_how_to_answer
 from retinue.cli.invocation import Invocation
 from retinue.cli.options import at_terminal
 from retinue.cli.output import answer_text, emit, emit_json, say, stdout_kept_clean
-from retinue.core.errors import RunError
+from retinue.core.errors import BusyError, RunError
 from retinue.core.events import Event
 from retinue.engine.member import Member
 from retinue.engine.result import RunResult
@@ -25,15 +25,32 @@ from retinue.engine.runner import Runner
 from retinue.engine.streams import Stream
 from retinue.view.displays import Display, open_display
 
-__all__ = ["Invocation", "drive", "follow", "settle"]
+__all__ = ["Invocation", "drive", "follow", "session_explained", "settle"]
 
 
 def drive(member: Member[Any], input: object, invocation: Invocation, **options: Any) -> RunResult[Any]:
     """Run `member` and print its answer. `options` are `Runner.run`'s. Raises typer.Exit unless it completes."""
     dependencies = {**invocation.dependencies, **options.pop("dependencies", {})}
-    with stdout_kept_clean(), invocation.runner(member) as runner:
+    session, user = options.get("session_id"), options.get("user_id")
+    with stdout_kept_clean(), invocation.runner(member) as runner, session_explained(runner, invocation, session, user):
         stream = runner.run(input, stream=True, dependencies=dependencies, **options)
         return settle(runner, follow(stream, invocation), invocation, dependencies)
+
+
+@contextlib.contextmanager
+def session_explained(
+    runner: Runner[Any], invocation: Invocation, session: str | None, user: str | None
+) -> Iterator[None]:
+    """A session that waits for an answer gets the commands that give one. The library's own advice is for Python."""
+    try:
+        yield
+    except BusyError:
+        paused = session and runner.runs(session_id=session, user_id=user, status="paused", limit=1)
+        if not paused:
+            raise
+        exits.report(BusyError(f"The session {session!r} takes no new message until its last run is answered."))
+        say_how_to_answer(invocation, paused[0].run_id, paused[0].pending)
+        raise typer.Exit(exits.FAILED) from None
 
 
 def settle(

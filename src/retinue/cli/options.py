@@ -96,7 +96,7 @@ def _unspoken(name: str) -> str:
 
 
 def read_task(task: str | None) -> str:
-    if task is None and (sys.stdin is None or sys.stdin.isatty()):
+    if (task in (None, "-") and sys.stdin is None) or (task is None and sys.stdin.isatty()):
         raise ConfigError("There is no task. Give it in quotes as the last argument, or on stdin.")
     if task is None or task == "-":
         try:

@@ -2,11 +2,13 @@
 
 import contextlib
 import json
+import os
 import sys
 from collections.abc import Iterator
 
 from rich.text import Text
 
+from retinue.core.errors import RetinueError
 from retinue.core.values import to_json
 from retinue.view.text import console_on, harmless, harmless_json
 
@@ -31,8 +33,14 @@ def emit(text: str) -> None:
         data = harmless(text).encode(out.encoding, "backslashreplace")
     else:
         data = text.encode("utf-8", "backslashreplace")
-    out.buffer.write(data if data.endswith(b"\n") else data + b"\n")
-    out.buffer.flush()
+    try:
+        out.buffer.write(data if data.endswith(b"\n") else data + b"\n")
+        out.buffer.flush()
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), out.fileno())  # or Python would fail again as it exits
+        raise RetinueError(f"Cannot write the output: {error.strerror}.") from error
 
 
 def emit_json(text: str) -> None:

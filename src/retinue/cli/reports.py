@@ -123,9 +123,10 @@ def print_run(result: RunResult[Any], events: Sequence[Event]) -> None:
         for member in _members(result, events, tree, now)
     ]
     header = ["MEMBER", "RUNS", "TIME", "MODEL CALLS", "TOKENS IN", "TOKENS OUT", "COST"]
+    gutter = max(5, len(str(events[-1].seq)) if events else 0)  # numbers leap after a crash
     sections = [
         heading,
-        Drawing(console.width, now, numbered=True).lines(tree),
+        Drawing(console.width, now, gutter=gutter).lines(tree),
         _table(header, rows, numeric=range(1, 7)) if rows else [],
         _ending(result),
     ]

@@ -33,12 +33,12 @@ _DEEPEST = 8  # levels of indentation
 
 @dataclass(frozen=True)
 class Drawing:
-    """With `live`, what is working spins. With `numbered`, each line begins with its node's seq."""
+    """With `live`, what is working spins. With a `gutter` of so many columns, a line begins with its node's seq."""
 
     width: int
     now: float
     live: bool = False
-    numbered: bool = False
+    gutter: int = 0
 
     def lines(self, tree: Tree, height: int | None = None) -> list[Text]:
         root = tree.root
@@ -90,8 +90,8 @@ class Drawing:
 
     def _line(self, lead: str, item: Node | Text) -> Text:
         width = min(self.width, _WIDEST)
-        if self.numbered:
-            lead = f"{item.seq if isinstance(item, Node) else '':>5}  {lead}"
+        if self.gutter:
+            lead = f"{item.seq if isinstance(item, Node) else '':>{self.gutter}}  {lead}"
         line = Text.assemble((lead, "dim"), item if isinstance(item, Text) else self._label(item))
         if isinstance(item, Text) or item.kind == "remark" or width < 40:
             line.truncate(width, overflow="ellipsis")
