@@ -1,14 +1,16 @@
+import asyncio
 import re
+import threading
 
 import pytest
 from fastapi import FastAPI
 from playwright.sync_api import expect, sync_playwright
 from programs import need
 from serving.desk import desk, refund
-from serving.hosting import TOKENS, hosted, served
+from serving.hosting import TOKENS, hosted, served, until
 from serving.paced import RESET, PacedModel
 
-from retinue import Agent, Runner, workflow
+from retinue import Agent, Runner, tool, workflow
 from retinue.server import create_app
 from retinue.testing import ScriptedModel, call
 
@@ -138,6 +140,50 @@ def test_markup_from_a_model_a_tool_or_a_user_is_shown_as_text(page):
         page.get_by_role("treeitem").last.click()
         expect(page.locator("[data-role=tool]")).to_contain_text(markup)
         assert page.locator("main img, #runs img, #bold").count() == 0
+
+
+def test_an_approval_shows_every_digit_of_a_large_integer(page):
+    @tool(requires_approval=True)
+    def ban(account: int) -> str:
+        """Ban an account."""
+        return "banned"
+
+    with served(Agent(name="mod", model=ScriptedModel(call("ban", account=1234567890123456789)), tools=[ban])) as api:
+        page.goto(f"{api.url}/#/runs/{api.start('go')}")
+        expect(page.get_by_role("article")).to_contain_text("1234567890123456789")
+        expect(step(page, "approve ban")).to_contain_text("account: 1234567890123456789")
+
+
+def test_a_call_that_was_cut_off_is_shown_as_unknown_and_can_be_given_its_result(page, tmp_path):
+    started = threading.Event()
+
+    @tool
+    async def charge() -> str:
+        """Charge the card."""
+        started.set()
+        return await asyncio.Future()
+
+    model = ScriptedModel(respond=lambda request: request.messages[-1].text if request.messages[1:] else call("charge"))
+    till = Agent(name="till", model=model, tools=[charge])
+    with served(till, tmp_path / "runs.db") as api:
+        run_id = api.start("go")
+        until(started.is_set)
+    with served(till, tmp_path / "runs.db") as api:
+        page.goto(f"{api.url}/#/runs/{run_id}")
+        expect(step(page, "charge")).to_have_attribute("data-status", "unknown")
+        page.get_by_label("The result that it had").fill("charged once")
+        page.keyboard.press("Enter")
+        expect(page.get_by_label("Answer")).to_contain_text("charged once")
+
+
+def test_on_a_phone_a_request_can_be_answered_on_the_first_screen(page, api):
+    for _ in range(8):
+        api.run("hello")
+    page.set_viewport_size({"width": 390, "height": 720})
+    page.goto(f"{api.url}/#/runs/{api.run('refund')['run_id']}")
+    expect(page.get_by_label("Runs", exact=True).get_by_role("link")).to_have_count(9)
+    expect(page.get_by_role("button", name="Approve")).to_be_in_viewport(ratio=1)
+    assert page.evaluate("document.documentElement.scrollWidth") == 390
 
 
 def test_a_run_of_ten_thousand_events_is_drawn_a_screenful_at_a_time(page, tmp_path):

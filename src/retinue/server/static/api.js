@@ -37,8 +37,16 @@ async function request(path, { method = "GET", body, signal } = {}) {
   }
 }
 
-export const get = async (path, signal) => (await request(path, { signal })).json();
-export const post = async (path, body = {}) => (await request(path, { method: "POST", body })).json();
+/** Keeps every digit of an integer that a float would round: an approval must show the id that the tool gets. */
+export function parse(text) {
+  if (!JSON.rawJSON || !/(?<![\d.])\d{16}/.test(text)) return JSON.parse(text);
+  const rounded = (value) => Number.isInteger(value) && !Number.isSafeInteger(value);
+  return JSON.parse(text, (_, value, { source }) => (rounded(value) ? JSON.rawJSON(source) : value));
+}
+
+const read = async (response) => parse(await response.text());
+export const get = (path, signal) => request(path, { signal }).then(read);
+export const post = (path, body = {}) => request(path, { method: "POST", body }).then(read);
 export const remove = (path) => request(path, { method: "DELETE" });
 export const runPath = (id) => `v1/runs/${encodeURIComponent(id)}`;
 export const runLink = (id) => `#/runs/${encodeURIComponent(id)}`;
@@ -54,7 +62,7 @@ export async function* follow(id, after, signal) {
     yield frames.flatMap((frame) => {
       const data = frame.indexOf("\ndata: ");
       if (data < 0 || frame.startsWith("event: error")) return []; // the next poll finds out what went wrong
-      return { id: frame.startsWith("id: ") ? parseInt(frame.slice(4)) : null, event: JSON.parse(frame.slice(data + 7)) };
+      return { id: frame.startsWith("id: ") ? parseInt(frame.slice(4)) : null, event: parse(frame.slice(data + 7)) };
     });
   }
 }

@@ -1,5 +1,5 @@
 // The chat box, and the page that starts a run with it.
-import { changed, post, runLink } from "./api.js";
+import { changed, parse, post, runLink } from "./api.js";
 import { action, el, fill, icon } from "./dom.js";
 import { whyNot } from "./requests.js";
 
@@ -25,7 +25,7 @@ export async function startRun(info, text, sessionId) {
 
 function parseInput(text) {
   try {
-    return JSON.parse(text);
+    return parse(text);
   } catch (error) {
     throw new Error(`This member takes JSON. ${error.message}`);
   }

@@ -18,7 +18,7 @@ function start(info) {
 
   const waiting = el("span.count", { hidden: true });
   const places = [
-    el("a", { href: "#/" }, icon("plus"), "New run"),
+    el("a", { href: "#/", hidden: !info.member }, icon("plus"), "New run"),
     el("a", { href: "#/inbox" }, icon("inbox"), "Inbox", waiting),
   ];
   fill(byId("places"), places);

@@ -5,6 +5,7 @@ import { elapsed } from "./trace.js";
 
 const ROW = 28;
 const MARGIN = 6; // rows drawn beyond each edge
+const LABEL = 52; // px that a label on the axis needs
 const PAUSE_SHARE = 0.18; // of the working time: a pause of days must not squeeze the work out of sight
 
 export const nodeIcon = (node) => icon(node.type !== "run" ? node.type : node.kind === "agent" ? "agent" : "group");
@@ -29,7 +30,7 @@ export class Timeline {
     );
     const head = el("div.trace-head", { "aria-hidden": "true" }, el("span", "Step"), el("span.time", "Time"), this.axis);
     this.element = el("section.trace", head, el("div.trace-body", el("div.bands", this.bands), this.scroller));
-    new ResizeObserver(() => this.#draw()).observe(this.scroller);
+    new ResizeObserver(() => this.#scale && this.update(this.#now)).observe(this.scroller);
   }
 
   update(now) {
@@ -38,14 +39,14 @@ export class Timeline {
     this.#now = now;
     this.#rows = this.trace.rows();
     if (!this.#rows.length) return;
-    this.#scale = makeScale(this.trace, now);
+    this.#scale = makeScale(this.trace, now, (100 * LABEL) / Math.max(LABEL, this.axis.clientWidth));
     this.canvas.style.height = `${this.#rows.length * ROW}px`;
     if (atEnd) scroller.scrollTop = scroller.scrollHeight;
     const { ticks, pauses } = this.#scale;
     fill(
       this.axis,
       ticks.map(({ left, label }) => el("span", { style: { left: `${left}%` } }, label)),
-      pauses.map((pause) => pause.width > 8 && el("span.paused", { style: place(pause) }, duration(pause.length))),
+      pauses.map((pause) => pause.labelled && el("span.paused", { style: place(pause) }, duration(pause.length))),
     );
     fill(
       this.bands,
@@ -145,8 +146,11 @@ function summarise(node) {
   return gist(node.request?.question) || argumentsGist(node.arguments) || gist(node.value ?? node.result);
 }
 
-/** Maps a time to a percentage of the width. Ticks count working time, and long pauses are drawn short. */
-function makeScale(trace, now) {
+/**
+ * Maps a time to a percentage of the width, of which a label needs `room`.
+ * Ticks count working time, and long pauses are drawn short.
+ */
+function makeScale(trace, now, room) {
   const start = trace.root.spans[0].start;
   const pauses = trace.pauses.map((pause) => ({ start: pause.start, length: Math.max(0, (pause.end ?? now) - pause.start) }));
   const working = Math.max(0.001, now - start - pauses.reduce((sum, pause) => sum + pause.length, 0));
@@ -163,13 +167,15 @@ function makeScale(trace, now) {
   for (const pause of pauses) {
     pause.left = at(pause.start);
     pause.width = at(pause.start + pause.length) - pause.left;
+    pause.labelled = pause.width > room * 0.6;
   }
   const ticks = [];
-  const power = 10 ** Math.floor(Math.log10(total / 5));
-  const step = Math.max(0.001, [1, 2, 5, 10].map((factor) => factor * power).find((size) => total / size <= 5));
+  const least = total * Math.max(0.2, room / 100);
+  const power = 10 ** Math.floor(Math.log10(least));
+  const step = Math.max(0.001, [1, 2, 5, 10, 20].map((factor) => factor * power).find((size) => size >= least));
   for (let worked = 0; worked < working; worked += step) {
     const left = at(pauses.reduce((time, pause) => (time > pause.start ? time + pause.length : time), start + worked));
-    const crowded = left > 90 || pauses.some((pause) => pause.width > 8 && left > pause.left - 10 && left < pause.left + pause.width);
+    const crowded = left > 100 - room / 2 || pauses.some((pause) => pause.labelled && left > pause.left - room * 0.7 && left < pause.left + pause.width);
     ticks.push({ left, label: crowded ? "" : worked ? duration(worked).replace(".0 s", " s") : "0" });
   }
   return { at, ticks, pauses };

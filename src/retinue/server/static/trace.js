@@ -134,6 +134,8 @@ export class Trace {
     const name = { approval: `approve ${request.tool}`, in_doubt: `${request.tool} in doubt`, question: "question" };
     this.#open(node, event, { name: name[request.kind], request, arguments: request.arguments, status: "paused" });
     this.#requests.set(request.id, node);
+    // It was cut off, which is not to say that it had no effect.
+    if (request.kind === "in_doubt" && node.parent.type !== "run") close(node.parent, event, "unknown");
   }
 
   #answer(event) {
