@@ -60,7 +60,27 @@ def test_a_wrong_answer_is_refused_and_changes_nothing(api):
     for answers in ({"nothing": True}, {run["pending"][0]["id"]: "yes"}):
         response = api.post(f"/v1/runs/{run['run_id']}/resume", json={"answers": answers})
         assert refusal(response) == (422, "invalid_request")
+    assert 'true, false or {"deny": "why"}' in response.json()["error"]["message"]
     assert api.settled(run["run_id"])["pending"] == run["pending"]
+
+
+def test_the_api_page_describes_every_field_of_a_reply(api):
+    described = api.get("/openapi.json").json()["components"]["schemas"]
+    done = api.run("hello", session_id="s")
+    replies = {
+        "Run": done,
+        "Usage": done["usage"],
+        "PendingRequest": api.run("refund")["pending"][0],
+        "Failure": api.run("fail")["error"],
+        "Message": api.get("/v1/sessions/s/history").json()["messages"][0],
+    }
+    assert {name: set(described[name]["properties"]) for name in replies} == {
+        name: set(reply) for name, reply in replies.items()
+    }
+
+
+def test_health_answers_a_head_request(api):
+    assert api.head("/health").status_code == 200
 
 
 def test_a_failure_has_its_path_and_cause(api):

@@ -42,6 +42,7 @@ async def api_page() -> Response:
     return await static("docs.html")
 
 
+@router.head("/health", include_in_schema=False)  # what many uptime monitors send
 @router.get("/health", summary="Check health", openapi_extra={"security": []})
 async def health() -> Json:
     """Answers while the server takes requests. It needs no credentials."""

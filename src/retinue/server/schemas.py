@@ -46,6 +46,9 @@ class Usage(BaseModel):
     tool_calls: int
     input_tokens: int
     output_tokens: int
+    cached_tokens: int = Field(description="Input tokens that were read from the provider's cache.")
+    cache_write_tokens: int = Field(description="Input tokens that were written to it.")
+    reasoning_tokens: int
     total_tokens: int
     cost: float | None = Field(description="US dollars, or null if a model has no known price.")
 
@@ -63,6 +66,10 @@ class Failure(BaseModel):
     path: list[str] = Field(description="Member names, from the root to the one that failed.")
     message: str
     type: str = Field(description="The class of the exception.")
+    module: str = Field(description="The module of that class.")
+    detail: str = Field(description="The exception's own text.")
+    status: int | None = Field(description="The provider's HTTP status, if a model call failed.")
+    kind: str | None = Field(description="What went wrong, if a model call failed.")
 
 
 class Run(BaseModel):
@@ -71,6 +78,7 @@ class Run(BaseModel):
     member: str
     input: Any
     output: Any = Field(description="Null until the run has completed.")
+    state: dict[str, Any] = Field(description="`ctx.state`, as it was when the run last stopped.")
     usage: Usage
     pending: list[PendingRequest] = Field(description="What a paused run is waiting for.")
     error: Failure | None
@@ -91,8 +99,13 @@ class Message(BaseModel):
     role: Literal["user", "assistant", "tool"]
     text: str
     author: str | None = Field(description="The member that said it.")
+    files: list[dict[str, Any]]
     tool_calls: list[dict[str, Any]]
+    reasoning: list[dict[str, Any]] = Field(description="The readable parts, each with its `text`.")
     call_id: str = Field(description="The call that a tool message answers.")
+    tool: str = Field(description="The tool of that call.")
+    is_error: bool = Field(description="Whether a tool message reports an error.")
+    note: bool = Field(description="Whether the runtime wrote it, in the user's role.")
 
 
 class History(BaseModel):

@@ -4,26 +4,27 @@ import asyncio
 import contextvars
 import math
 import time
-from collections.abc import AsyncGenerator, Mapping
-from contextlib import suppress
+from collections.abc import AsyncGenerator, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from typing import Annotated, Any, cast
 
 from fastapi import Depends, Request
 
-from retinue.core.errors import NotFoundError
+from retinue.core.errors import NotFoundError, RetinueError
 from retinue.core.events import Event
 from retinue.core.pauses import Deny, Outcome
 from retinue.engine.member import Member
 from retinue.engine.result import RunResult
-from retinue.engine.runner import Runner
+from retinue.engine.runner import Runner, new_run_id
 from retinue.server.ids import as_given, stored_id
-from retinue.server.problems import Problem, log
+from retinue.server.problems import Problem, invalid, log
 
 CALLER = "retinue.caller"  # its key in a request's ASGI scope
 PATIENCE_SECONDS = 0.5  # how often a waiting client looks whether the server has stopped
 _RECOVERY_SECONDS = 3
 _ID_FIELDS = ("run_id", "parent_run_id", "root_run_id", "session_id")
 _SOON = {"Retry-After": "1"}
+_DECISIONS = {"approval": 'true, false or {"deny": "why"}', "in_doubt": 'true, false or {"outcome": result}'}
 
 
 class Service:
@@ -39,8 +40,19 @@ class Service:
     async def open(self) -> None:
         self._draining, self._drained_at = None, math.inf
         if self.runner.member is not None:
-            await self.runner._host.recover()
+            with self.handing_over():
+                await self.runner._host.recover()
         self.keep_recovering()
+
+    @contextmanager
+    def handing_over(self) -> Iterator[None]:
+        """A run that is stored is accepted even if the workers cannot be told: recovery keeps trying to tell them."""
+        try:
+            yield
+        except RetinueError as error:
+            if type(error) is not RetinueError or self.runner._host.workers is None:
+                raise
+            log.warning("%s", error)
 
     def keep_recovering(self) -> None:
         idle = self._recovery is None or self._recovery.done()
@@ -132,15 +144,20 @@ class Caller:
         if run_id is not None and await self.runner._host.store.get(run_id):
             return await self.runner.get_async(run_id, user_id=self.user_id)  # a retry needs no place
         self.service.admit()
-        return await self.runner.start_async(
-            input, session_id=session_id, run_id=run_id, user_id=self.user_id, **options
-        )
+        run_id = run_id or new_run_id()
+        with self.service.handing_over():
+            return await self.runner.start_async(
+                input, session_id=session_id, run_id=run_id, user_id=self.user_id, **options
+            )
+        return await self.runner.get_async(run_id, user_id=self.user_id)
 
     async def resume(self, run: RunResult[Any], answers: Mapping[str, Any]) -> RunResult[Any]:
-        questions = {request.id for request in run.pending if request.kind == "question"}
-        answers = {id: value if id in questions else _decision(value) for id, value in answers.items()}
+        kinds = {request.id: request.kind for request in run.pending}
+        answers = {id: _answer(id, kinds.get(id), value) for id, value in answers.items()}
         self.service.admit()
-        return await self.runner.resume_async(run.run_id, answers=answers, user_id=self.user_id, background=True)
+        with self.service.handing_over():
+            return await self.runner.resume_async(run.run_id, answers=answers, user_id=self.user_id, background=True)
+        return await self.runner.get_async(run.run_id, user_id=self.user_id)
 
     async def wait(self, run_id: str, seconds: float = math.inf) -> RunResult[Any]:
         """The run once it has stopped, or as it is when the time is up or the server stops."""
@@ -155,12 +172,15 @@ class Caller:
         return cast("AsyncGenerator[Event, None]", self.runner.follow_async(run_id, user_id=self.user_id, after=after))
 
 
-def _decision(value: Any) -> Any:
-    match value:
-        case {"deny": str(reason), **rest} if not rest:
+def _answer(id: str, kind: str | None, value: Any) -> Any:
+    """A JSON answer as the runner takes it. `kind` is None for a request that is not open, which the runner judges."""
+    match kind, value:
+        case "approval" | None, {"deny": str(reason), **rest} if not rest:
             return Deny(reason)
-        case {"outcome": result, **rest} if not rest:
+        case "in_doubt" | None, {"outcome": result, **rest} if not rest:
             return Outcome(result)
+        case "approval" | "in_doubt", _ if not isinstance(value, bool):
+            raise invalid(f"answers: The {kind} request {id!r} takes {_DECISIONS[kind]}.")
     return value
 
 
