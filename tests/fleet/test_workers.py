@@ -11,10 +11,12 @@ import urllib.request
 
 import pytest
 from fleet.team import clerk, team
+from serving.hosting import Api, hosted
 from storage.services import cluster, postgres, temporal
 from temporalio.client import Client
 
 from retinue import ConfigError, RetinueError, Runner, events
+from retinue.server import create_app
 from retinue.temporal import Temporal, Worker
 from retinue.temporal.delivery import Delivery
 
@@ -46,7 +48,7 @@ def work_here(fleet):
     """Starts a worker on a thread of this process."""
 
     def start(member=team, **options):
-        worker = Worker(fleet.new_runner(member), **{"drain": 0, **options})
+        worker = Worker(fleet.new_runner(member), **{"drain_seconds": 0, **options})
         thread = threading.Thread(target=worker.run)
         thread.start()
         fleet.stack.callback(thread.join)
@@ -199,6 +201,25 @@ def test_a_worker_leaves_another_members_run_alone(fleet, work_here, caplog):
     fleet.until(lambda: "its own task queue" in caplog.text)
     work_here()
     assert fleet.runner.wait("r").output == DONE
+
+
+def test_a_worker_on_another_database_says_so(fleet, work_here, caplog, tmp_path):
+    fleet.runner.start("ship", run_id="r")
+    fleet.db = tmp_path / "another.db"
+    work_here()
+    fleet.until(lambda: "Run 'r' is not in this worker's database" in caplog.text)
+    assert fleet.runner.get("r").status == "queued"
+
+
+def test_a_server_that_cannot_reach_temporal_accepts_runs_and_starts_again(fleet, work_here, caplog):
+    accepted = []
+    for _ in range(2):
+        absent = Temporal(f"{cluster.HOST}:{cluster.free_port()}")
+        with Runner(team, db=fleet.db, workers=absent) as runner, hosted(create_app(runner)) as url, Api(url) as api:
+            accepted.append(api.start("ship"))
+    assert "Cannot use Temporal" in caplog.text
+    work_here()
+    assert [fleet.runner.wait(run_id).output for run_id in accepted] == [DONE, DONE]
 
 
 def test_a_run_that_the_workers_code_does_not_match_fails_and_says_so(fleet, work_here):

@@ -52,4 +52,4 @@ def worker(
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
     logging.getLogger("retinue.temporal").setLevel(logging.INFO)
     with Runner(member, db=db, model=model, dependencies=dependencies, in_doubt=in_doubt, workers=workers) as runner:
-        Worker(runner, max_runs=max_runs, drain=drain, max_crashes=max_crashes).run()
+        Worker(runner, max_runs=max_runs, drain_seconds=drain, max_crashes=max_crashes).run()

@@ -93,6 +93,8 @@ class Delivery:
         while True:
             try:
                 row = await self._host.store.get(self._run_id)
+                if row is None:
+                    log.warning("Run %r is not in this worker's database. Is the server's another one?", self._run_id)
                 if row is None or row.status not in _ACTIVE:
                     return
                 await self._check_it_is_ours(row)

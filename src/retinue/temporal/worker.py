@@ -31,23 +31,25 @@ _RECOVER_SECONDS = 15.0
 class Worker:
     """Does the background runs of a `Runner(member, db=..., workers=Temporal(...))`, up to `max_runs` at once.
 
-    When it is stopped, its runs get `drain` seconds to finish. The rest go on at another worker.
+    When it is stopped, its runs get `drain_seconds` to finish. The rest go on at another worker.
     A run fails once `max_crashes` workers in a row have died with it, and none of its calls has finished meanwhile.
     """
 
-    def __init__(self, runner: Runner[Any], *, max_runs: int = 100, drain: float = 20.0, max_crashes: int = 5) -> None:
+    def __init__(
+        self, runner: Runner[Any], *, max_runs: int = 100, drain_seconds: float = 20.0, max_crashes: int = 5
+    ) -> None:
         temporal = runner._host.workers
         if runner.member is None or not isinstance(temporal, Temporal):
             raise ConfigError("A Worker needs a Runner(member, db=..., workers=Temporal(...)).")
         if isinstance(runner._host.store, MemoryStore):
             raise ConfigError("A Worker needs a db that other processes share, such as a postgresql:// URL.")
-        if max_runs < 1 or max_crashes < 1 or drain < 0:
-            raise ConfigError("max_runs and max_crashes must be at least 1, and drain at least 0.")
+        if max_runs < 1 or max_crashes < 1 or not drain_seconds >= 0:
+            raise ConfigError("max_runs and max_crashes must be at least 1, and drain_seconds at least 0.")
         self._runner = runner
         self._member = runner.member.name
         self._temporal = temporal
         self._max_runs = max_runs
-        self._drain = drain
+        self._drain_seconds = drain_seconds
         self._max_crashes = max_crashes
         self._stopping = threading.Event()
         self._pulse = time.monotonic()
@@ -92,7 +94,7 @@ class Worker:
         loop = asyncio.get_running_loop()
 
         def on_signal() -> None:
-            log.info("Stopping. Runs in progress have %g seconds to finish.", self._drain)
+            log.info("Stopping. Runs in progress have %g seconds to finish.", self._drain_seconds)
             self.stop()
             for number in (signal.SIGINT, signal.SIGTERM):
                 signal.signal(number, signal.SIG_DFL)
@@ -117,7 +119,7 @@ class Worker:
             workflow_task_poller_behavior=temporalio.worker.PollerBehaviorSimpleMaximum(2),
             disable_eager_activity_execution=True,
             max_heartbeat_throttle_interval=timedelta(seconds=1),
-            graceful_shutdown_timeout=timedelta(seconds=self._drain),
+            graceful_shutdown_timeout=timedelta(seconds=self._drain_seconds),
         )
         working = asyncio.create_task(worker.run())
         while not (working.done() or worker.is_running):
