@@ -1,6 +1,7 @@
 """Checks that Retinue's costs grow in a line, by measuring each case at two sizes in fresh processes.
 
-The model is scripted and in process. Time is CPU time. Memory is the peak above a warmed-up process. Linux only.
+The model is scripted and in process. Time is CPU time. Memory is the peak of Python's allocations, traced in a process
+of its own, as the resident size hides the first megabyte or so in pages that the process already has. Linux only.
 """
 
 import argparse
@@ -14,7 +15,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from pathlib import Path
+import tracemalloc
 
 from rig.results import number, table
 from rig.workloads import check, database_bytes, memory_mb, read_page
@@ -23,6 +24,7 @@ from retinue import Agent, Limits, Runner, Team, ask_user
 from retinue.events import TextDeltaEvent
 from retinue.testing import ScriptedModel, call
 
+CPU, OWN_CPU, MEMORY = "CPU ms", "CPU ms without the collector", "memory MB"
 LIFTED = Limits(
     model_calls=None, tool_calls=None, tokens=None, seconds=None, depth=None, concurrency=None, repeats=None
 )
@@ -66,12 +68,17 @@ async def answer(runner, **options):
 
 @contextlib.contextmanager
 def cost():
-    figures = {}
+    figures, collections = {}, []
     gc.collect()
-    Path("/proc/self/clear_refs").write_text("5")  # forgets the peak so far
-    memory, start = memory_mb("VmRSS"), time.process_time()
+    gc.callbacks.append(lambda *_: collections.append(time.process_time()))  # as each starts and stops
+    tracemalloc.reset_peak()
+    memory, start = tracemalloc.get_traced_memory()[0], time.process_time()
     yield figures
-    figures.update({"CPU ms": (time.process_time() - start) * 1e3, "memory MB": memory_mb("VmHWM") - memory})
+    if tracemalloc.is_tracing():
+        figures[MEMORY] = (tracemalloc.get_traced_memory()[1] - memory) / 1e6
+    else:
+        figures[CPU] = (time.process_time() - start) * 1e3
+        figures[OWN_CPU] = figures[CPU] - (sum(collections[1::2]) - sum(collections[::2])) * 1e3
 
 
 async def rounds(size):
@@ -104,12 +111,12 @@ async def concurrent(size):
     return figures
 
 
-async def depth(size, repeats=50):
-    runner = Runner(tower(size), limits=LIFTED)
+async def depth(size):
+    runner, repeats = Runner(tower(size), limits=LIFTED), 1 if tracemalloc.is_tracing() else 50
     with cost() as figures:
         for _ in range(repeats):
             assert (await answer(runner)).usage.model_calls == 2 * size - 1
-    return {**figures, "CPU ms": figures["CPU ms"] / repeats}
+    return {name: figure / repeats for name, figure in figures.items()}
 
 
 async def delta(size, count=50_000):
@@ -119,7 +126,7 @@ async def delta(size, count=50_000):
         async for event in runner.run_async("go", stream=True):
             seen += isinstance(event, TextDeltaEvent)
     assert seen >= count
-    return {"CPU µs": figures["CPU ms"] * 1e3 / seen}
+    return {"CPU µs": figures[CPU] * 1e3 / seen}
 
 
 async def lifetime(size):
@@ -150,7 +157,7 @@ async def resume(size):
                 result = await runner.resume_async(paused.run_id, answers={paused.pending[0].id: "yes"})
                 wall = time.perf_counter() - start
     check(result.output, "done")
-    return {"CPU ms": figures["CPU ms"], "wall ms": wall * 1e3}
+    return {CPU: figures[CPU], "wall ms": wall * 1e3}
 
 
 # What is counted, the two sizes, and the most that a figure may grow between them.
@@ -164,6 +171,7 @@ CASES = {
     storage: ("turns in a SQLite session", 100, 1000, 11),
     resume: ("steps to resume", 200, 2000, 12),
 }
+TRACED = (rounds, fan_out, concurrent, depth)
 BY_NAME = {case.__name__: case for case in CASES}
 
 
@@ -173,10 +181,13 @@ async def sample(name, size):
 
 
 def medians(name, size, repeats):
-    command = [sys.executable, __file__, "--sample", name, str(size)]
-    found = [json.loads(subprocess.check_output(command)) for _ in range(repeats)]
-    print(f"{name} at {size:,}: {found}", file=sys.stderr)
-    return {figure: statistics.median(one[figure] for one in found) for figure in found[0]}
+    def measure(*flags):
+        return json.loads(subprocess.check_output([sys.executable, *flags, __file__, "--sample", name, str(size)]))
+
+    found = [measure() for _ in range(repeats)]
+    memory = measure("-X", "tracemalloc") if BY_NAME[name] in TRACED else {}  # a count, so once is enough
+    print(f"{name} at {size:,}: {found} {memory}", file=sys.stderr)
+    return {**{figure: statistics.median(one[figure] for one in found) for figure in found[0]}, **memory}
 
 
 def lines(name, repeats, shrink):
