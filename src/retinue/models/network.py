@@ -64,8 +64,7 @@ def _usual_context() -> ssl.SSLContext:
     """Some builds of Python, such as python.org's for macOS, come with no certificates. The system's are used then."""
     paths = ssl.get_default_verify_paths()
     if not paths.cafile and not paths.capath:
-        with contextlib.suppress(ImportError):
-            import truststore
+        import truststore
 
-            return truststore.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        return truststore.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     return ssl.create_default_context()
