@@ -1,3 +1,4 @@
+import copy
 import socket
 
 import pytest
@@ -100,3 +101,7 @@ def test_a_deep_member_with_no_model_is_found_before_any_call(kind):
     with pytest.raises(ConfigError, match="has no model"):
         Pipeline(name="p", members=[first, inner.replace(model=None)]).run("go")
     assert not first.model.requests
+
+
+def test_a_deep_copy_of_a_member_is_the_member():
+    assert copy.deepcopy({"default": a}) == {"default": a}

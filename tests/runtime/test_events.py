@@ -253,3 +253,23 @@ def test_a_reader_cannot_change_what_the_model_is_sent():
             with contextlib.suppress(TypeError):
                 event.arguments.clear()
     assert worker.model.requests[-1].messages[1].tool_calls[0].arguments == {"password": "x"}
+
+
+def test_a_reader_that_redacts_an_event_changes_nothing_in_the_run():
+    async def log_in(user: str, password: str = "") -> dict:
+        return {"token": password}
+
+    clerk = agent("clerk", [call("log_in", user=user, password="p") for user in "ab"], "done", tools=[log_in])
+
+    async def redact():
+        async for event in clerk.run_async("go", stream=True):
+            if event.type == "model_call_completed":
+                for asked in event.response.tool_calls:
+                    asked.arguments.clear()
+            elif event.type in ("tool_call_started", "tool_call_completed"):
+                (event.arguments if event.type == "tool_call_started" else event.result).clear()
+
+    asyncio.run(redact())
+    _, reply, *results = clerk.model.requests[-1].messages
+    assert [asked.arguments["password"] for asked in reply.tool_calls] == ["p", "p"]
+    assert [message.text for message in results] == ['{"token":"p"}'] * 2

@@ -7,6 +7,7 @@ import threading
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
+import numpy as np
 import pytest
 from pydantic import BaseModel, Field
 from runtime.support import PATIENCE, agent, calling, forever, of_type, sent, using
@@ -258,3 +259,12 @@ def test_the_context_is_found_by_its_type_under_any_name(annotation):
 
     where.__annotations__["place"] = annotation
     assert using(where).run("go").output == "worker"
+
+
+def test_numpy_values_are_plain_numbers_and_lists():
+    def measure() -> dict:
+        return {"mean": np.float32(1.5), "count": np.int64(3), "rows": np.arange(2)}
+
+    clerk = agent("clerk", call("measure"), "done", tools=[measure])
+    clerk.run("go")
+    assert clerk.model.requests[-1].messages[-1].text == '{"mean":1.5,"count":3,"rows":[0,1]}'

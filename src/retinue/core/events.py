@@ -4,6 +4,7 @@ import re
 from typing import Any, Literal
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from retinue.core.failures import Failure
 from retinue.core.files import File
@@ -11,7 +12,7 @@ from retinue.core.jsonio import dumps
 from retinue.core.messages import Message, ModelResponse
 from retinue.core.pauses import Request
 from retinue.core.usage import NO_USAGE, Usage
-from retinue.core.values import to_json
+from retinue.core.values import copy_json, to_json
 
 ToolStatus = Literal["ok", "error", "denied", "failed", "unknown"]
 
@@ -20,7 +21,8 @@ def _tag(name: str) -> str:
     return re.sub(r"(?<!^)(?=[A-Z])", "_", name.removesuffix("Event")).lower()
 
 
-class Event(Struct, frozen=True, tag=_tag, omit_defaults=True):
+# A run keeps every event, and they are in no cycle, so `gc=False` spares the collector from going over them.
+class Event(Struct, frozen=True, tag=_tag, omit_defaults=True, gc=False):
     """Something that happened in a tree.
 
     `seq` rises through the tree and across resumes, with gaps. `time` is in seconds since the epoch.
@@ -235,6 +237,30 @@ class CustomEvent(Event, frozen=True, kw_only=True):
 
     name: str
     data: Any = None
+
+
+_PAYLOADS: dict[type[Event], str] = {
+    RunStartedEvent: "input",
+    ModelCallCompletedEvent: "response",
+    ToolCallStartedEvent: "arguments",
+    ToolCallCompletedEvent: "result",
+    StepCompletedEvent: "result",
+    InputRequestedEvent: "request",
+    InputAnsweredEvent: "value",
+    CustomEvent: "data",
+}
+
+
+def detached(event: Event) -> Event:
+    """An event for a reader, who may redact it in place without changing what the run does or stores."""
+    if (field := _PAYLOADS.get(type(event))) is None:
+        return event
+    value = copy = getattr(event, field)
+    if type(value) is ModelResponse and value.tool_calls:
+        copy = replace(value, tool_calls=[replace(c, arguments=copy_json(c.arguments)) for c in value.tool_calls])
+    else:
+        copy = replace(value, arguments=copy_json(value.arguments)) if type(value) is Request else copy_json(value)
+    return event if copy is value else replace(event, **{field: copy})
 
 
 RUN_ENDINGS = (RunCompletedEvent, RunFailedEvent, RunPausedEvent, RunCancelledEvent)

@@ -1,9 +1,10 @@
 """A failure as data, so that it can be stored, and raised again on a replay without pickling."""
 
-from collections.abc import Iterator
+from typing import Any
 
 from msgspec import Struct
 
+from retinue.core.causes import class_named, rebuild
 from retinue.core.errors import LimitError, ModelError, RunError, StuckError
 
 
@@ -45,36 +46,16 @@ def failure_of(error: RunError) -> Failure:
     )
 
 
-def error_of(failure: Failure, run_id: str) -> RunError:
+def error_of(failure: Failure, run_id: str, attributes: Any = None) -> RunError:
     """The error that `failure` describes. Its cause has the original's class, if that is loaded, and its text."""
-    kind = next(
-        (c for c in _subclasses(Exception) if (c.__module__, c.__name__) == (failure.module, failure.type)), None
-    )
+    kind = class_named(failure.module, failure.type)
     if kind is not None and issubclass(kind, RunError) and not failure.detail:
         error = kind(failure.message, path=failure.path, run_id=run_id)
     else:
         error = RunError(failure.message, path=failure.path, run_id=run_id)
-        error.__cause__ = _rebuild(kind, failure)
+        cause = rebuild(kind, failure.detail, attributes) if kind else RuntimeError(f"{failure.type}: {failure.detail}")
+        if isinstance(cause, ModelError):
+            vars(cause).update(status=failure.status, kind=failure.kind)
+        error.__cause__ = cause
     error._in_tool_hook, error._retried_under = failure._in_tool_hook, failure._retried_under
     return error
-
-
-def _rebuild(kind: type[Exception] | None, failure: Failure) -> Exception:
-    if kind is not None:
-        try:
-            cause = kind.__new__(kind)  # constructors differ, so none is called
-            cause.args = (failure.detail,) if failure.detail else ()
-            if isinstance(cause, ModelError):
-                vars(cause).update(status=failure.status, kind=failure.kind)
-            str(cause)
-        except (TypeError, AttributeError):
-            pass  # the class needs fields that were not stored
-        else:
-            return cause
-    return RuntimeError(f"{failure.type}: {failure.detail}")
-
-
-def _subclasses(base: type[Exception]) -> Iterator[type[Exception]]:
-    yield base
-    for child in reversed(base.__subclasses__()):
-        yield from _subclasses(child)

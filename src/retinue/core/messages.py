@@ -20,7 +20,7 @@ class Reasoning(Struct, frozen=True, omit_defaults=True):
     data: Any = None
 
 
-class ToolCall(Struct, frozen=True, omit_defaults=True):
+class ToolCall(Struct, frozen=True, omit_defaults=True, gc=False):
     """A model's request to call a tool. `malformed` holds the argument text if it was not a JSON object."""
 
     name: str
@@ -83,7 +83,7 @@ class ModelRequest(Struct, kw_only=True):
     metadata: dict[str, Any] | None = None
 
 
-class ModelResponse(Struct, frozen=True, kw_only=True, omit_defaults=True):
+class ModelResponse(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
     """A model's reply."""
 
     text: str = ""

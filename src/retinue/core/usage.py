@@ -53,7 +53,7 @@ class Charge(Struct, frozen=True, array_like=True):
         )
 
 
-class Usage(Struct, frozen=True, kw_only=True, omit_defaults=True):
+class Usage(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
     """What a call or a run used. `input_tokens` includes cached tokens, and `output_tokens` includes reasoning."""
 
     model_calls: int = 0

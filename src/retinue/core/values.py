@@ -68,6 +68,8 @@ def _freeze(value: Any, keep: Keep) -> tuple[Any, Any]:
     if objects.is_storable(kind):
         data, name = objects.dump(value), objects.remember(kind)
         return data, _shape_of(value, data, name, keep) if keep != "json" and objects.has_fields(kind) else name
+    if kind.__module__ == "numpy" and hasattr(value, "tolist"):
+        return _freeze(value.tolist(), keep)
     for base in (str, int, float):
         if isinstance(value, base):
             return _freeze(base(value), keep)

@@ -10,11 +10,13 @@ from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from retinue.core.causes import simple_attributes
 from retinue.core.errors import OutcomeUnknownError, RunError
-from retinue.core.events import CallFailedEvent, CallInterruptedEvent, Event, FailureContainedEvent
+from retinue.core.events import CallFailedEvent, CallInterruptedEvent, Event, FailureContainedEvent, detached
 from retinue.core.failures import describe, error_of, failure_of
 from retinue.core.limits import RAISE, ErrorPolicy
 from retinue.core.usage import Usage
+from retinue.engine.order import is_taken_by_code
 from retinue.engine.past import Past
 from retinue.engine.records import Record
 from retinue.engine.state import State, Write, current_writer
@@ -95,8 +97,9 @@ class Activity:
         if record.role == "public":
             if tree.observers:
                 tree.observe(shown or record.event, request)
+            event = shown or detached(record.event)
             for listener in tree.listeners:
-                listener(shown or record.event)
+                listener(event)
         return record
 
     async def wrap_up(self) -> None:
@@ -178,7 +181,7 @@ class Activity:
     def failed(self, error: RunError) -> None:
         event = self.event(CallFailedEvent, self.key, error=failure_of(error), usage=self.unusable)
         known = not self.effect_unknown and not isinstance(error.__cause__, OutcomeUnknownError)
-        self.write(Record(event, "public" if self.started else "private", final=known))
+        self.write(Record(event, "public" if self.started else "private", caught_as(self.key, error), final=known))
 
     def interrupted(self) -> None:
         if self.started:
@@ -240,6 +243,11 @@ class Activity:
         return [task.result() for task in tasks]
 
 
+def caught_as(key: str, error: RunError) -> Any:
+    """What a failure's record keeps for code that catches it, and may look at its cause."""
+    return simple_attributes(error.__cause__) if is_taken_by_code(key) else None
+
+
 async def perform(
     parent: Activity,
     segment: str,
@@ -264,7 +272,7 @@ async def perform(
         tree.skip(past)
         return past.done
     if past and past.failure:
-        error, failures = error_of(past.failure.event.error, tree.row.run_id), past.failures
+        error, failures = error_of(past.failure.event.error, tree.row.run_id, past.failure.shape), past.failures
         if past.contained or not _may_retry(parent.scope, policy, error, failures, past.in_doubt and not repeatable):
             tree.skip(past)
             raise error

@@ -9,7 +9,7 @@ from collections.abc import AsyncIterator, Mapping
 from typing import Any
 
 from retinue.core.errors import BusyError, ConfigError, NotFoundError, ReplayError, RetinueError
-from retinue.core.events import RunPausedEvent
+from retinue.core.events import RunPausedEvent, detached
 from retinue.core.jsonio import dumps
 from retinue.engine.attempt import Attempt
 from retinue.engine.budget import Bounds
@@ -139,7 +139,7 @@ async def _answer(
     if message:  # a follower of the message goes on with this run, from where it was answered
         await message.release(Ending(status="completed", alias=lease.row.run_id, outcome=dumps(seen), close=True))
     for record in added:
-        attempt.publish(record.event)
+        attempt.publish(detached(record.event))
     if attempt.background and (host.workers or (host.managed and not lease.row.managed)):
         await lease.release(Ending(status="queued", request=dumps(request), managed=True))
         if host.workers:

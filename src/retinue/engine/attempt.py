@@ -231,10 +231,7 @@ class Attempt:
             row, journal.records, status, session, state, close=status in ("completed", "cancelled")
         )
         if isinstance(tree.fatal, ReplayError) and row.status == "paused" and not self.background:
-            ending.status, ending.outcome = (
-                "paused",
-                None,
-            )  # with the right code, it can go on as if nothing had happened
+            ending.status, ending.outcome = "paused", None  # with the right code, it goes on as if nothing had happened
         if tree.inbox and ending.close:
             log.warning("The run %s ended before an agent could read %d sent message(s).", row.run_id, len(tree.inbox))
         ending.entries, ending.request = journal.take(), dumps(request) if row.epoch > 1 else None

@@ -2,11 +2,11 @@
 
 import asyncio
 import hashlib
-from collections.abc import Callable, Iterable, Mapping
-from contextlib import AbstractAsyncContextManager, nullcontext
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from contextlib import nullcontext
 from contextvars import ContextVar
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from retinue.core.errors import ConfigError, RunError
 from retinue.core.events import CustomEvent
@@ -17,6 +17,7 @@ from retinue.core.objects import Unstorable
 from retinue.core.usage import Usage
 from retinue.core.values import to_json
 from retinue.engine.activity import Activity
+from retinue.engine.giving_up import note_given_up, wait_to_be_given_up
 from retinue.engine.member import Member
 from retinue.engine.order import Order, with_branch
 from retinue.engine.state import current_writer
@@ -24,6 +25,8 @@ from retinue.engine.tasks import call_from_thread
 
 if TYPE_CHECKING:
     from retinue.core.context import Callee
+
+T = TypeVar("T")
 
 SKIPPED: Any = object()
 _AT_ONCE = nullcontext()
@@ -134,8 +137,17 @@ class Step(Activity):
             _last_in_branch.set(segment)
         return segment
 
-    def _in_order(self, *segments: str) -> AbstractAsyncContextManager[object]:
-        return self._order.kept(segments) if self._order and segments else _AT_ONCE
+    async def _take(self, segments: Sequence[str], work: Callable[..., Awaitable[T]], *args: Any) -> T:
+        """Take steps for the user's code, so that it meets the same things in the same order on a replay."""
+        async with self._order.kept(segments) if self._order else _AT_ONCE:
+            began = self.tree.loop.time()
+            if self.past:
+                await wait_to_be_given_up(self, segments)
+            try:
+                return await work(*args)
+            except asyncio.CancelledError:
+                note_given_up(self, segments[0], self.tree.loop.time() - began)
+                raise
 
     def _hand_over(self, segment: str, error: RunError) -> None:
         self.raised = self.raised or {}
@@ -143,8 +155,8 @@ class Step(Activity):
 
     async def call(self, member: "Callee[Any]", input: object, *, key: str | None = None) -> Any:
         here = self._here()
-        async with here._in_order(segment := here._segment(member, input, key)):
-            return await here._call(segment, member, input)
+        segment = here._segment(member, input, key)
+        return await here._take([segment], here._call, segment, member, input)
 
     def _segment(self, member: object, input: object, key: str | None) -> str:
         if not isinstance(member, Member):
@@ -181,8 +193,8 @@ class Step(Activity):
                 here.contain(segment, error)
                 return SKIPPED
 
-        async with here._in_order(*segments):
-            outputs = await here.together([partial(one, *call) for call in zip(segments, inputs, strict=True)])
+        jobs = [partial(one, *call) for call in zip(segments, inputs, strict=True)]
+        outputs = await here._take(segments, here.together, jobs) if jobs else []
         return [output for output in outputs if output is not SKIPPED]
 
     async def step(
@@ -195,8 +207,7 @@ class Step(Activity):
         here, name = self._here(), step_name(function)
         segment = here._claim("s" + fingerprint(name, key, args if key is None else None))
         try:
-            async with here._in_order(segment):
-                return await run_step(here, segment, function, args, idempotent)
+            return await here._take([segment], run_step, here, segment, function, args, idempotent)
         except RunError as error:
             here._hand_over(segment, error)
             if type(error) is not RunError or not isinstance(error.__cause__, Exception) or error.path != here.path:
@@ -211,8 +222,8 @@ class Step(Activity):
             raise ConfigError(f"ctx.ask takes text, not a {type(question).__name__}.")
         here = self._here()
         segment = here._claim("q" + fingerprint(key, question if key is None else None))
-        async with here._in_order(segment):
-            return (await ask_person(here, segment, "question", tool=here.tool_name, question=question)).value
+        asking = partial(ask_person, here, segment, "question", tool=here.tool_name, question=question)
+        return (await here._take([segment], asking)).value
 
     def emit(self, name: str, data: object = None) -> None:
         current = current_writer.get()

@@ -78,6 +78,9 @@ class Member(Generic[Output]):
     def __delattr__(self, name: str) -> None:
         self.__setattr__(name, None)
 
+    def __deepcopy__(self, _: object) -> Self:
+        return self
+
     def __repr__(self) -> str:
         return f"{type(self).__name__}(name={self.name!r})"
 

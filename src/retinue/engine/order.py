@@ -19,8 +19,12 @@ from retinue.engine.past import Past
 if TYPE_CHECKING:
     from retinue.engine.activity import Activity
 
-_TAKEN_BY_CODE = re.compile(r"[csq]\w+\.\d")  # by `ctx.call`, `ctx.step` or `ctx.ask`
 _Moment = tuple[float, bool, str]  # a seq, whether it is a step's end and not its start, and the step's segment
+
+
+def is_taken_by_code(key: str) -> bool:
+    """Whether this is the key of a `ctx.call`, a `ctx.step` or a `ctx.ask`."""
+    return bool(re.match(r"[csq]\w+\.\d", key.rpartition("/")[2]))
 
 
 def with_branch(segment: str, branch: str) -> str:
@@ -36,9 +40,13 @@ class Order:
 
     def __init__(self, owner: "Activity", past: Past) -> None:
         self._owner = owner
-        steps = [step for step in past.children.values() if _TAKEN_BY_CODE.match(step.segment)]
+        steps = [step for step in past.children.values() if is_taken_by_code(step.segment)]
         self._starts = {step.segment: (step.began, False, step.segment) for step in steps}
-        self._ends = {s.segment: (end.event.seq, True, s.segment) for s in steps if (end := s.done or s.failure)}
+        self._ends = {
+            step.segment: (end.event.seq, True, step.segment)
+            for step in steps
+            if (end := step.given_up or step.done or step.failure)
+        }
         self._ahead: list[_Moment] = sorted([*self._starts.values(), *self._ends.values()], reverse=True)
         self._unclaimed = _by_identity(self._starts)
         self._passed: set[_Moment] = set()

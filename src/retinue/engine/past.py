@@ -12,6 +12,8 @@ from retinue.engine.budget import Tally
 from retinue.engine.records import Record
 from retinue.engine.state import Write
 
+_OUT_OF_TIME = ("TimeoutError", "ToolTimeoutError", "LimitError", "CancelledError")
+
 
 class Past:
     """What the journal says of one step."""
@@ -24,6 +26,7 @@ class Past:
         self.done: Record | None = None
         self.draft: Record | None = None
         self.failure: Record | None = None  # one that stands
+        self.given_up: Record | None = None  # by the code that took it, which went on without it
         self.failures = 0  # since it was last reopened
         self.failed_at = 0  # the seq of its last failure
         self.contained: e.FailureContainedEvent | None = None
@@ -46,6 +49,17 @@ class Past:
 
     def reopen(self) -> None:
         self.failure, self.failures = None, 0
+
+    def take_up_again(self, since: int) -> None:
+        """The steps that were given up from here on went down with this one, so going on means taking them again."""
+        for child in self.children.values():
+            if child.given_up and child.given_up.event.seq >= since:
+                child.given_up = None
+
+    def last_start_before_giving_up(self) -> int:
+        """Unlike `last_start`, this leaves out the steps of a `finally` block that ran on the way out."""
+        last = max((c.given_up.event.seq for c in self.children.values() if c.given_up), default=0)
+        return max((c.began for c in self.children.values() if c.began <= last), default=0)
 
     def describe(self) -> str:
         match self.first and self.first.event:
@@ -109,6 +123,9 @@ class Index:
         run.records.append(record)
         own = isinstance(event, (e.RunStartedEvent, *e.RUN_ENDINGS))
         node = run.node if own else self.find(event.run_id, event.step, event.seq)
+        if record.given_up_after is not None:
+            node.given_up = record
+            return
         node.first = node.first or record
         self.open_calls.pop(node, None)
         if isinstance(event, e.RUN_ENDINGS) and run.attempt:
@@ -116,21 +133,19 @@ class Index:
             run.attempt = None
         match event:
             case e.RunStartedEvent():
-                run.attempt, node.failure, node.unsettled = event, None, False
+                run.attempt, node.failure, node.given_up, node.unsettled = event, None, None, False
             case e.ModelCallStartedEvent():
                 node.failure, self.open_calls[node] = None, event
             case e.ToolCallStartedEvent() | e.StepStartedEvent():
                 if isinstance(event, e.ToolCallStartedEvent) and not node.starts:
                     for above in run.lineage():
                         above.tally.tool_calls += 1
-                node.starts += 1
+                node.starts, node.given_up = node.starts + 1, None
                 node.failure, node.in_doubt, node.unsettled, self.open_calls[node] = None, True, False, event
             case e.RunFailedEvent() | e.CallFailedEvent():
                 self._failed(run, node, record)
             case e.CallInterruptedEvent() | e.RunCancelledEvent() | e.RunPausedEvent():
-                node.in_doubt = node.in_doubt and not getattr(event, "paused", False)
-                if node.parent:
-                    node.parent.unsettled = True
+                _stopped(node, event)
             case e.FailureContainedEvent():
                 node.contained = event
                 if node.parent and event.action != "caught":
@@ -155,10 +170,16 @@ class Index:
         node.failure, node.failed_at = record, event.seq
         node.failures += 1
         node.in_doubt = node.in_doubt and not record.final
+        reopened = []
         for child in node.children.values():
             failure = child.failure and not child.contained and child.failure.event
             if failure and (str(failure.error) == str(event.error) or failure.seq > node.last_start):
                 child.reopen()
+                reopened.append(failure.seq)
+        ran_out = not reopened and event.error.type in _OUT_OF_TIME
+        node.take_up_again(
+            node.last_start_before_giving_up() if ran_out else min(node.last_start, *reopened, event.seq)
+        )
         if node.parent:
             node.parent.unsettled = True
 
@@ -166,3 +187,14 @@ class Index:
         for above in run.lineage():
             above.tally.model_calls += 1
             above.tally.add(usage)
+
+
+def _stopped(node: Past, event: e.Event) -> None:
+    if node.parent:
+        node.parent.unsettled = True
+    if isinstance(event, e.RunPausedEvent) or getattr(event, "paused", False):
+        node.in_doubt = False
+    elif getattr(event, "reason", None) == "interrupted":
+        node.take_up_again(node.last_start)
+    else:
+        node.take_up_again(node.last_start_before_giving_up())

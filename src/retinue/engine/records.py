@@ -30,13 +30,13 @@ Place = tuple[str, str | None, str, tuple[str, ...], str | None, str | None, dic
 AnyEvent: Any = reduce(operator.or_, (c for c in Event.__subclasses__() if c.__module__ == events.__name__))
 
 
-class Record(Struct, omit_defaults=True):
+class Record(Struct, omit_defaults=True, gc=False):
     """An event, and what a replay needs beside it."""
 
     event: AnyEvent
     # A private record is the engine's own and is in no stream. A draft is a result that its hooks have yet to pass.
     role: Literal["public", "private", "draft"] = "public"
-    shape: Any = None  # of the event's input, output or result
+    shape: Any = None  # of the event's input, output or result; on a failure, its cause's simple attributes
     writes: list[Write] | None = None
     # A run that joins its parent's conversation "shares" it whole, or "hears" only what was said aloud.
     joins: Literal["shares", "hears"] | None = None
@@ -46,6 +46,8 @@ class Record(Struct, omit_defaults=True):
     final: bool = True
     # On a text delta, for a follower that missed some: which try it is, where it starts, and at times the text so far.
     place: tuple[int, int, str | None] | None = None
+    # Says only that the code which took this step cancelled it, after so many seconds.
+    given_up_after: float | None = None
 
 
 class RunRequest(Struct, omit_defaults=True):

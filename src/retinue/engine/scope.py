@@ -17,7 +17,7 @@ from retinue.core.limits import RAISE, ErrorPolicy
 from retinue.core.messages import Message, ToolSpec
 from retinue.core.pauses import Request
 from retinue.core.usage import Usage
-from retinue.engine.activity import Activity, perform
+from retinue.engine.activity import Activity, caught_as, perform
 from retinue.engine.budget import Budget, Tally, tree_bounds
 from retinue.engine.checks import check_tree, toolsets_sharing_dependencies
 from retinue.engine.context import Step
@@ -330,9 +330,8 @@ class Scope(Step):
     def failed(self, error: RunError) -> None:
         if self.started:
             self._before_end()
-            self.write(
-                Record(self.event(e.RunFailedEvent, self.called_as, error=failure_of(error), usage=self.tally.usage()))
-            )
+            event = self.event(e.RunFailedEvent, self.called_as, error=failure_of(error), usage=self.tally.usage())
+            self.write(Record(event, shape=caught_as(self.called_as, error)))
 
     def interrupted(self) -> None:
         tree, usage = self.tree, self.tally.usage()

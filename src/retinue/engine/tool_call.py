@@ -127,17 +127,8 @@ class _ToolStep(Step):
             self.finish(Record(self.event(e.StepCompletedEvent, self.inner(_HOOKED), name="before_tool"), "private"))
         self.check()
         self.started = True
-        self.write(
-            Record(
-                self.event(
-                    e.ToolCallStartedEvent,
-                    self.key,
-                    call_id=call.id,
-                    tool=call.name,
-                    arguments=copy_json(call.arguments),
-                )
-            )
-        )
+        start = self.event(e.ToolCallStartedEvent, self.key, call_id=call.id, tool=call.name, arguments=call.arguments)
+        self.write(Record(start))
         if result is not None:
             return result
         if not tool.delegates:

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import threading
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal, NoReturn, Protocol
@@ -29,6 +30,7 @@ if TYPE_CHECKING:
     from retinue.engine.scope import Scope
 
 log = logging.getLogger("retinue")
+_making_state = threading.Lock()
 
 Stop = Literal["paused", "cancelled", "abandoned", "failed", "ended"]
 
@@ -59,8 +61,27 @@ class Settings:
 
 
 class Tree:
+    # Its attempt sets these before the root runs.
     root: "Scope"
     task: asyncio.Task[Any]
+    dependencies: Mapping[str, Any]
+    bounds: Bounds
+    policy: ErrorPolicy | None
+    history: Conversation
+    holders: Mapping[str, str]
+    base_state: dict[str, Any]
+    database: object
+    reader: Reader | None
+    listeners: Sequence[Callable[[Event], None]]
+    live: bool  # deltas go through the store, to followers
+    on_root: Callable[[bool], None]  # called as the root's run starts, and before it ends
+
+    made_state: State | None = None
+    last_event: Event | None = None  # the root's end, which is published once it is durable
+    stopping: Stop | None = None
+    fatal: BaseException | None = None
+    _visits = 0
+    _watcher: asyncio.Task[None] | None = None
 
     def __init__(
         self, lease: Lease, records: list[Record], settings: Settings, metadata: dict[str, Any] | None
@@ -70,43 +91,22 @@ class Tree:
         self.metadata = metadata
         self.loop = asyncio.get_running_loop()
         self.journal = Journal(lease, records, self.abort)
-        self.dependencies: Mapping[str, Any] = {}
         self.provided: dict[object, asyncio.Future[Any]] = {}  # what each dependency function gave
-        self.bounds: Bounds = {}
-        self.database: object = None
-        self.policy: ErrorPolicy | None = None
-        self.history = Conversation()
-        self.holders: Mapping[str, str] = {}
-        self.base_state: dict[str, Any] = {}
-        self.made_state: State | None = None
         self.inbox: list[tuple[str, str]] = []  # messages sent in mid-run, with their signals' ids
         self.errors: dict[int, RunError] = {}  # this attempt's contained failures, by their events' seq
         self.checked: set[object] = set()
-
-        self.reader: Reader | None = None
-        self.listeners: list[Callable[[Event], None]] = []
         self.observers = [make() for make in OBSERVERS]
-        self.live = False  # deltas go through the store, to followers
-
-        self.on_root: Callable[[bool], None] = _ignore  # called as the root's run starts, and before it ends
-        self.last_event: Event | None = None  # the root's end, which is published once it is durable
-        self.stopping: Stop | None = None
-        self.fatal: BaseException | None = None
         self.pending: dict[int, tuple[Scope, Request]] = {}  # by the seq at which each was first asked
         # Until a replay has reached every step that the journal leads it to expect, nothing new may begin.
         self.replaying = bool(records)
         self.expected: set[Past] = set()
         self._gate = asyncio.Event() if records else None
-        self._visits = 0
-        self._watcher: asyncio.Task[None] | None = None
 
     @property
     def state(self) -> State:
         if self.made_state is None:
-            vars(self).setdefault(
-                "_state", State(self.base_state, vars(self).get("root"))
-            )  # atomic, as tools run in threads
-            self.made_state = vars(self)["_state"]
+            with _making_state:  # tools run in threads
+                self.made_state = self.made_state or State(self.base_state, getattr(self, "root", None))
         return self.made_state
 
     def observe(self, event: Event, request: ModelRequest | None = None) -> None:

@@ -6,7 +6,8 @@ from mcp import types
 
 from retinue.core.errors import ToolError
 from retinue.core.jsonio import as_text
-from retinue.core.values import explain, to_json, validate
+from retinue.core.validation import explain, validate
+from retinue.core.values import to_json
 from retinue.engine.member import Member
 from retinue.members.outputs import object_schema
 

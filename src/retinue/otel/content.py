@@ -11,7 +11,7 @@ from retinue.core.events import Event, public_json
 from retinue.core.files import File
 from retinue.core.jsonio import as_text
 from retinue.core.messages import Message, ModelRequest, ModelResponse
-from retinue.core.values import Unstorable
+from retinue.core.objects import Unstorable
 from retinue.otel.attributes import Values, finish_reason
 
 _Json = dict[str, Any]

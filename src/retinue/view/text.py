@@ -7,8 +7,9 @@ from typing import IO, Any
 
 from rich.console import Console
 
+from retinue.core.objects import Unstorable
 from retinue.core.usage import Usage
-from retinue.core.values import Unstorable, to_json
+from retinue.core.values import to_json
 
 # Controls but tab and newline, line separators, what reorders text, and lone surrogates.
 _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")

@@ -9,7 +9,7 @@ from typing import Any, Literal, NamedTuple
 from pydantic import BaseModel, ConfigDict, Field, create_model
 
 from retinue.core.errors import suggestion
-from retinue.core.values import remember
+from retinue.core.objects import remember
 from retinue.members.files import python
 from retinue.members.files.settings import Setting
 

@@ -1,0 +1,73 @@
+"""A stored exception, made again so that the code that caught it takes the same path on a replay."""
+
+import contextlib
+import types
+from collections.abc import Iterator
+from functools import lru_cache
+from typing import Any
+
+from retinue.core.objects import Unstorable
+from retinue.core.values import freeze, thaw
+
+_SIMPLE = (str, int, float, bytes, type(None))
+
+
+def class_named(module: str, name: str) -> type[Exception] | None:
+    return next((kind for kind in _subclasses(Exception) if (kind.__module__, kind.__name__) == (module, name)), None)
+
+
+def _subclasses(base: type[Exception]) -> Iterator[type[Exception]]:
+    yield base
+    for child in reversed(base.__subclasses__()):
+        yield from _subclasses(child)
+
+
+def simple_attributes(error: BaseException | None) -> Any:
+    """Frozen, or None. Dicts and objects are left out, as a request's headers may be among them."""
+    if error is None:
+        return None
+    slots = [n for kind in type(error).__mro__ for n, d in vars(kind).items() if type(d) is types.MemberDescriptorType]
+    found = {name: value for name in ("args", *slots) if (value := getattr(error, name, None)) is not None}
+    found.update(vars(error))
+    with contextlib.suppress(Unstorable):
+        return freeze({name: item for name, item in found.items() if name[0] != "_" and _is_simple(item)})
+
+
+def _is_simple(value: object) -> bool:
+    return all(isinstance(item, _SIMPLE) for item in (value if isinstance(value, list | tuple) else [value]))
+
+
+def rebuild(kind: type[Exception], text: str, attributes: Any) -> Exception:
+    """An exception of this class, or else of the nearest base that can be made. No constructor is called."""
+    if hasattr(kind, "from_exception_data"):  # pydantic's, which can be made in no other way
+        from pydantic_core import PydanticCustomError
+
+        problem = {"type": PydanticCustomError("replayed", "{text}", {"text": text}), "input": None}
+        made: Exception = kind.from_exception_data("a replay", [problem])
+        return made
+    for base in kind.__mro__:
+        with contextlib.suppress(TypeError):
+            if issubclass(base, Exception):
+                return _filled(base, text, attributes)
+    return Exception(text)
+
+
+def _filled(kind: Any, text: str, attributes: Any) -> Exception:
+    error: Exception = kind.__new__(kind)
+    error.args = (text,) if text else ()
+    with contextlib.suppress(LookupError, ValueError):  # an enum's class may be gone
+        for name, value in (thaw(*attributes) if attributes else {}).items():
+            with contextlib.suppress(AttributeError):  # read-only
+                setattr(error, name, value)
+    try:
+        str(error)
+    except Exception:  # it is worded from attributes that were not stored
+        error = _filled(_plainly_worded(kind), text, attributes)
+        error.args = (text,)
+    return error
+
+
+@lru_cache(maxsize=128)
+def _plainly_worded(kind: Any) -> type[Exception]:
+    plain = {"__str__": Exception.__str__, "__repr__": Exception.__repr__, "__module__": kind.__module__}
+    return type(kind.__name__, (kind,), plain)
