@@ -10,6 +10,7 @@ from retinue import (
     Deny,
     ErrorPolicy,
     Handoff,
+    Limits,
     Outcome,
     Parallel,
     PausedError,
@@ -345,3 +346,12 @@ def test_a_key_keeps_the_same_question_in_two_branches_apart(make):
     paused = runner.run("go")
     first, second = paused.pending
     assert runner.resume(paused.run_id, answers={first.id: "A", second.id: "B"}).output == ["A", "B"]
+
+
+def test_a_question_can_come_from_deeper_than_the_stack_would_go(make):
+    @workflow
+    async def descend(ctx, levels: int):
+        return await ctx.call(descend, levels - 1) if levels else await ctx.ask("Anyone there?")
+
+    runner = make(descend, limits=Limits(depth=None))
+    assert approve(runner, runner.run(200), "yes").output == "yes"

@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 A = TypeVar("A", bound="Activity")
 
-_LEVELS_PER_TASK = 4
+LEVELS_PER_TASK = 4
 
 
 class Activity:
@@ -208,7 +208,7 @@ class Activity:
     async def together(self, jobs: Sequence[Callable[[], Awaitable[T]]]) -> list[T]:
         """Run jobs at once. The first failure cancels the others, or waits for them if `on_error` says so."""
         # A lone job needs no task, except now and then: a deep stack of awaits is slow to wake, and can overflow.
-        if not jobs or (len(jobs) == 1 and len(self.scope.tallies) % _LEVELS_PER_TASK):
+        if not jobs or (len(jobs) == 1 and len(self.scope.tallies) % LEVELS_PER_TASK):
             return [await job() for job in jobs]
         failures: list[Exception] = []
 

@@ -17,7 +17,7 @@ from retinue.core.limits import RAISE, ErrorPolicy
 from retinue.core.messages import Message, ToolSpec
 from retinue.core.pauses import Request
 from retinue.core.usage import Usage
-from retinue.engine.activity import Activity, caught_as, perform
+from retinue.engine.activity import LEVELS_PER_TASK, Activity, caught_as, perform
 from retinue.engine.budget import Budget, Tally, tree_bounds
 from retinue.engine.checks import check_tree, toolsets_sharing_dependencies
 from retinue.engine.context import Step
@@ -35,6 +35,7 @@ T = TypeVar("T")
 E = TypeVar("E", bound=RunError)
 
 _NO_DEPENDENCIES: Mapping[str, Any] = MappingProxyType({})
+_LEVELS_PER_STACK = 4 * LEVELS_PER_TASK  # then a run gets a task of its own, or a deep tree would overflow the stack
 
 BEFORE_RUN = "~before"
 GUARDED = "~guarded"  # marks a root whose input joins the session only once its hooks have passed it
@@ -183,9 +184,9 @@ class Scope(Step):
         else:
             data, shape = freeze_input(input, member)
         execute = partial(Scope.execute, data=data, shape=shape)
-        record = await perform(
-            caller, segment, partial(Scope, member, seat), execute, policy=policy or self.policy, enters=True
-        )
+        make = partial(Scope, member, seat)
+        run = partial(perform, caller, segment, make, execute, policy=policy or self.policy, enters=True)
+        record = await run() if len(self.tallies) % _LEVELS_PER_STACK else (await caller.together([run]))[0]
         answered = record.final  # an agent that handed off has no output of its type
         return await restored(self, record.event.output, record.shape, member.output_type if answered else None)
 
