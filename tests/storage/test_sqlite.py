@@ -121,7 +121,7 @@ CREATE = """
 
 @pytest.mark.parametrize("name", ["runs.db", "sub/runs.db"])
 def test_a_disk_that_is_full_from_the_start_is_called_full(tmp_path, name):
-    fill = f"\n    open({str(tmp_path / 'ballast')!r}, 'wb').write(bytes(4096))"
+    fill = f"\n    with open({str(tmp_path / 'ballast')!r}, 'wb') as ballast: ballast.write(bytes(4096))"
     small_disk = with_mount("--size", "4096", "--tmpfs", tmp_path)
     assert "the disk is full" in subprocess.check_output(
         [*small_disk, *script(fill + CREATE, tmp_path / name)], text=True
