@@ -355,3 +355,11 @@ def test_a_question_can_come_from_deeper_than_the_stack_would_go(make):
 
     runner = make(descend, limits=Limits(depth=None))
     assert approve(runner, runner.run(200), "yes").output == "yes"
+
+
+def test_a_denial_after_the_run_has_ended_is_refused(make):
+    runner = make(agent(call("pay", amount=1), "paid", tools=[payer([], requires_approval=True)]))
+    paused = runner.run("go")
+    assert [approve(runner, paused).output for _ in range(2)] == ["paid", "paid"]
+    with pytest.raises(ConfigError, match="already has a different answer"):
+        approve(runner, paused, False)

@@ -17,7 +17,8 @@ from retinue.engine.conversation import opening
 from retinue.engine.following import follow, is_going, mailbox, poll_seconds, until_settled
 from retinue.engine.inputs import answer_in, read_input
 from retinue.engine.journal import Journal
-from retinue.engine.records import Record, RunRequest, read_outcome, read_request
+from retinue.engine.past import Index
+from retinue.engine.records import Record, RunRequest, decode, read_outcome, read_request
 from retinue.engine.requests import answer_records
 from retinue.engine.result import RunResult
 from retinue.engine.state import current_writer
@@ -82,6 +83,8 @@ async def resume(
             raise ConfigError(
                 f"The run {row.run_id!r} is {row.status} and closed, so it cannot go on. Fork it, or start anew."
             )
+        if answers:  # a denial that comes too late must not look as if it had been heeded
+            answer_records(Index().catch_up(decode(row, await host.store.read(row.run_id))), 0, answers)
         return await host.result_of(row)
     check_match(attempt, row)
     if row.managed and is_going(row) and host.managed:
@@ -131,7 +134,7 @@ async def _answer(
     records = await host.records(lease)
     journal = Journal(lease, records, lambda _: None)
     seen = journal.seq
-    for record in (added := answer_records(journal, answers)):
+    for record in (added := answer_records(journal.index(), seen, answers)):
         journal.add(record)
     await journal.commit()
     if journal.error:

@@ -13,7 +13,7 @@ from retinue.core.objects import Unstorable
 from retinue.core.pauses import Deny, Outcome, Request, RequestKind
 from retinue.core.values import freeze, thaw
 from retinue.engine.activity import Activity, perform
-from retinue.engine.journal import Journal
+from retinue.engine.past import Index
 from retinue.engine.records import Record, place_of
 
 _EXPECTED = {
@@ -48,9 +48,9 @@ async def ask_person(parent: Activity, segment: str, kind: RequestKind, **about:
     return answer
 
 
-def answer_records(journal: Journal, answers: Mapping[str, Any]) -> list[Record]:
+def answer_records(index: Index, seq: int, answers: Mapping[str, Any]) -> list[Record]:
     """The records for the answers that are new. Raises ConfigError, before anything is written, if one is wrong."""
-    requests, records = journal.index().requests, list[Record]()
+    requests, records = index.requests, list[Record]()
     for request_id, answer in answers.items():
         past = requests.get(request_id)
         if past is None or past.first is None:
@@ -65,7 +65,7 @@ def answer_records(journal: Journal, answers: Mapping[str, Any]) -> list[Record]
             continue
         event = InputAnsweredEvent(
             *place_of(asked),
-            journal.seq + len(records) + 1,
+            seq + len(records) + 1,
             time.time(),
             asked.step,
             request_id=request_id,
