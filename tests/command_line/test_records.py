@@ -61,3 +61,8 @@ def test_a_file_that_is_not_a_database_is_refused_and_left_alone(folder):
     done = folder.sh("retinue runs --db teams.py", code=1)
     assert done.stderr.startswith("Error: ") and done.stderr.count("\n") == 1
     assert (folder.path / "teams.py").read_bytes() == before
+
+
+def test_a_mistyped_url_is_refused_without_showing_its_password(folder):
+    said = folder.sh("retinue runs --db postgresql:/ada:hunter2@127.0.0.1/runs", code=2).stderr
+    assert "postgresql://USER" in said and "hunter2" not in said

@@ -110,6 +110,9 @@ def read_task(task: str | None) -> str:
 
 def existing_db(db: str) -> str:
     """`db`, for a command that has no reason to create one."""
+    from retinue.stores.open import open_store
+
+    open_store(db)  # refuses a mistyped URL without quoting it, as it may hold a password
     if "://" not in db and not os.path.exists(os.path.expanduser(db)):
         raise ConfigError(f"There is no database at {db}. Go to the folder where the runs were made, or give --db.")
     return db
