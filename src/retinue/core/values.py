@@ -13,11 +13,7 @@ from typing import Any, Literal
 import msgspec
 
 from retinue.core import objects
-from retinue.core.objects import Unstorable as Unstorable
-from retinue.core.objects import remember as remember
-from retinue.core.validation import adapter as adapter
-from retinue.core.validation import explain as explain
-from retinue.core.validation import validate as validate
+from retinue.core.objects import Unstorable
 
 # What is kept: the JSON alone, for a reader; all but secrets; or everything, so that a secret is an error.
 Keep = Literal["json", "public", "all"]

@@ -9,7 +9,7 @@ from fastapi import APIRouter
 from pydantic import PydanticUserError
 from starlette.responses import Response
 
-from retinue.core.values import adapter
+from retinue.core.validation import adapter
 from retinue.engine.member import Member
 from retinue.server.problems import Json, Problem
 from retinue.server.service import CurrentCaller
