@@ -8,6 +8,7 @@ import pytest
 from durable.support import agent, approve, echo
 
 from retinue import ErrorPolicy, workflow
+from retinue.testing import replay
 
 
 def ticketing(seed, then):
@@ -57,6 +58,14 @@ def test_identical_steps_in_concurrent_branches_keep_their_own_results(make, see
     flow, saved = ticketing(seed, lambda ctx: ctx.ask("Done?"))
     runner = make(flow)
     assert_each_kept_its_own(approve(runner, runner.run("go"), "yes").output, saved)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_testing_kit_replays_such_branches(make, seed):
+    flow, saved = ticketing(seed, lambda ctx: ctx.ask("Done?"))
+    runner = make(flow)
+    run_id = approve(runner, runner.run("go"), "yes").run_id
+    assert_each_kept_its_own(replay(runner, run_id).output, saved)
 
 
 def test_they_keep_them_through_a_retry(make):

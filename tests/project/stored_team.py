@@ -1,9 +1,12 @@
 """The team whose runs are in format_1.db. `python stored_team.py FILE` wrote it. Never rewrite it."""
 
+import asyncio
 import contextlib
 import os
 import sys
 from dataclasses import dataclass
+
+from pydantic import BaseModel, Field
 
 from retinue import Agent, Context, GroupChat, Handoff, Hooks, Loop, Parallel, RunError, Runner, Team, tool, workflow
 from retinue.testing import ScriptedModel, call
@@ -48,9 +51,33 @@ def price(order: str) -> Quote:
     return Quote(len(order) * 100)
 
 
+class Stock(BaseModel):
+    shelf: str = Field(exclude=True)
+    count: int = 1
+
+
+async def look_in(store: str) -> Stock:
+    effects.append("look")
+    if store == "far":
+        await asyncio.Event().wait()
+    if store == "shut":
+        raise OSError(13, "it is shut")
+    return Stock(shelf="top")
+
+
+async def find_stock(ctx):
+    """Takes branches, catches an exception and gives a step up, as each of those is stored in its own way."""
+    far, near, shut = (asyncio.create_task(ctx.step(look_in, store)) for store in ("far", "near", "shut"))
+    stock, error = await asyncio.gather(near, shut, return_exceptions=True)
+    far.cancel()
+    await asyncio.wait([far])
+    assert (stock.shelf, stock.model_fields_set, error.errno) == ("top", {"shelf"}, 13)
+
+
 @workflow(hooks=[Hooks(after_tool=lambda ctx, call, result: None)])
 async def shop(ctx, order: str) -> Quote:
     quote = await ctx.step(price, order)
+    await find_stock(ctx)
     ctx.emit("quoted", quote)
     await ctx.call(review, quote)
     await ctx.call(lead, order)

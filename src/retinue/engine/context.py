@@ -130,8 +130,9 @@ class Step(Activity):
         segment, branch = self.numbered(identity), ""
         if in_branch := asyncio.current_task() is not self.task:
             self.spawns, branch = True, fingerprint(_last_in_branch.get())
-        if self.past:
-            self._order = self._order or Order(self, self.past)
+        guide = self.tree.settings.guide
+        if self._order is None and (past := guide(self) if guide else self.past):
+            self._order = Order(self, past)
         segment = (self._order and self._order.claim(identity, branch)) or with_branch(segment, branch)
         if in_branch:
             _last_in_branch.set(segment)

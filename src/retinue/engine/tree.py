@@ -58,6 +58,8 @@ class Settings:
     toolsets: Sequence[Toolset]
     # For the testing kit: stands between a step and the function of a tool or of `ctx.step`.
     intercept: Callable[[Any, Callable[[], Awaitable[Any]]], Awaitable[Any]] | None = None
+    # And gives another run's record of a workflow, whose order its steps are to keep.
+    guide: Callable[[Any], Past | None] | None = None
 
 
 class Tree:

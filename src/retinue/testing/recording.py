@@ -65,10 +65,18 @@ class StandIn(Models, Model):
         return await self._answer(current_writer.get(), request)
 
 
-def twin(runner: Runner[Any], store: Store, models: Models | None, intercept: Intercept) -> Runner[Any]:
+def twin(
+    runner: Runner[Any],
+    store: Store,
+    models: Models | None,
+    intercept: Intercept,
+    guide: Callable[[Activity], Past | None] | None = None,
+) -> Runner[Any]:
     """A runner with the same member and rules, and nothing else in common."""
     settings = runner._host.settings
-    settings = dataclasses.replace(settings, models=models or settings.models, intercept=intercept, in_doubt="pause")
+    settings = dataclasses.replace(
+        settings, models=models or settings.models, intercept=intercept, guide=guide, in_doubt="pause"
+    )
     other: Runner[Any] = Runner()
     other._host = Host(runner._host.require_member(), settings, store, None)
     return other

@@ -48,7 +48,7 @@ async def _replay(runner: Runner[T], run_id: str, dependencies: Mapping[str, Any
     request, store = read_request(row.request), MemoryStore()
     detach(request, recorded.session)
     await store.create(copy_of(row, row.run_id, request), own=False)
-    async with twin(runner, store, StandIn(recorded.reply), recorded.result) as again:
+    async with twin(runner, store, StandIn(recorded.reply), recorded.result, recorded.past_of) as again:
         answers: dict[str, Any] = {}
         while True:
             try:
@@ -67,6 +67,9 @@ class _Recorded:
         self.steps = addresses(Index().catch_up(records))
         self.reached: set[Address] = set()
 
+    def past_of(self, activity: Activity) -> Past | None:
+        return self.steps.get(address_of(activity))
+
     async def _differs(self, activity: Activity, how: str) -> NoReturn:
         await activity.tree.halt(AssertionError(f"{' > '.join(activity.scope.path)} {how}"))
 
@@ -78,9 +81,9 @@ class _Recorded:
 
     async def _outcome(self, activity: Activity, past: Past) -> Record:
         if past.failed_at and (past.contained or not (past.draft or past.done)):
-            failed = next(r.event for r in self.records if r.event.seq == past.failed_at)
+            failed = next(record for record in self.records if record.event.seq == past.failed_at)
             if not past.draft:
-                error = error_of(failed.error, self.row.run_id)
+                error = error_of(failed.event.error, self.row.run_id, failed.shape)
                 raise error.__cause__ or error
         if (record := past.draft or past.done) is None:
             await until_cancelled()
