@@ -47,7 +47,7 @@ triage = Agent(
 orders = Agent(
     name="orders",
     description="Questions about an order: delivery, status, item or price.",
-    instructions="Look the order up, then answer the customer in one sentence.",
+    instructions="Look the order up. Then reply briefly: first quote its status exactly, then answer the customer.",
     tools=[look_up_order],
     tool_choice="required",
 )
