@@ -180,20 +180,23 @@ async def sample(name, size):
     return await BY_NAME[name](int(size))
 
 
-def medians(name, size, repeats):
-    def measure(*flags):
-        return json.loads(subprocess.check_output([sys.executable, *flags, __file__, "--sample", name, str(size)]))
+def measure(name, size, *flags):
+    return json.loads(subprocess.check_output([sys.executable, *flags, __file__, "--sample", name, str(size)]))
 
-    found = [measure() for _ in range(repeats)]
-    memory = measure("-X", "tracemalloc") if BY_NAME[name] in TRACED else {}  # a count, so once is enough
-    print(f"{name} at {size:,}: {found} {memory}", file=sys.stderr)
-    return {**{figure: statistics.median(one[figure] for one in found) for figure in found[0]}, **memory}
+
+def medians(name, sizes, repeats):
+    # The sizes take turns, so that drift falls on both alike.
+    turns = [[measure(name, size) for size in sizes] for _ in range(repeats)]
+    for size, found in zip(sizes, zip(*turns, strict=True), strict=True):
+        memory = measure(name, size, "-X", "tracemalloc") if BY_NAME[name] in TRACED else {}  # a count: once is enough
+        print(f"{name} at {size:,}: {found} {memory}", file=sys.stderr)
+        yield {**{figure: statistics.median(one[figure] for one in found) for figure in found[0]}, **memory}
 
 
 def lines(name, repeats, shrink):
     unit, *sizes, allowed = CASES[BY_NAME[name]]
     sizes = [max(size // shrink, 1) if sizes[0] >= 100 else size for size in sizes]
-    small, large = (medians(name, size, repeats) for size in sizes)
+    small, large = medians(name, sizes, repeats)
     for figure in small:
         ratio = large[figure] / small[figure] if small[figure] else math.inf
         cells = [f"{sizes[0]:,} and {sizes[1]:,} {unit}", figure, number(small[figure]), number(large[figure])]
