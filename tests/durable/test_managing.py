@@ -162,6 +162,26 @@ def test_a_follower_gets_deltas_and_can_leave_and_come_back(make):
     assert [left, *(event for event in seen if not isinstance(event, events.TextDeltaEvent))] == runner.events(run_id)
 
 
+def test_a_follower_keeps_the_deltas_that_come_while_the_store_is_slow_to_read(make, monkeypatch):
+    gate = Gate()
+    runner = make(agent(gate.then("a few words")))
+    run_id = runner.start("go").run_id
+    gate.reached()
+    store = runner._host.store
+    read = store.read
+
+    async def read_after_the_reply(*arguments):
+        gate.open()
+        while not (await store.get(run_id)).outcome:
+            await asyncio.sleep(0.01)
+        return await read(*arguments)
+
+    monkeypatch.setattr(store, "read", read_after_the_reply)
+    seen = list(runner.follow(run_id))
+    assert "".join(event.text for event in seen if isinstance(event, events.TextDeltaEvent)) == "a few words"
+    assert [event for event in seen if not isinstance(event, events.TextDeltaEvent)] == runner.events(run_id)
+
+
 @pytest.mark.parametrize("kind", ["agent", "parallel", "nested"])
 def test_a_cancel_stops_every_member_and_is_final(kind, make):
     gate = Gate()

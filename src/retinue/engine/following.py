@@ -92,6 +92,8 @@ async def follow(store: Store, row: RunRow, after: int, owned: Container[str] = 
             for entry in page:
                 if stop is not None and entry.seq >= stop:
                     return
+                if stop is None and box.entries and entry.seq >= box.entries[0].seq:
+                    return  # news came during the read, and its deltas go before this entry
                 seen = entry.seq
                 for event in text.shown(decode(entry)):
                     yield event
@@ -117,6 +119,8 @@ async def follow(store: Store, row: RunRow, after: int, owned: Container[str] = 
                     continue
                 async for event in stored():
                     yield event
+                if box.entries:
+                    continue
                 if latest and latest.alias and (target := await store.get(latest.alias)):
                     async for event in follow(store, target, int(latest.outcome or 0), owned):
                         yield event
