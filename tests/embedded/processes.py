@@ -1,14 +1,14 @@
 """A user's program in a process of its own, and ways to watch its server."""
 
-import os
-import select
+import sys
+import time
 from pathlib import Path
 
 import pytest
 
 from retinue import Agent, Hooks, ModelResponse
 
-needs_linux = pytest.mark.skipif(not hasattr(os, "pidfd_open"), reason="watches processes through /proc")
+needs_linux = pytest.mark.skipif(sys.platform != "linux", reason="watches processes through /proc")
 
 
 def speaker(model, **options):
@@ -29,12 +29,15 @@ def servers_of(parent):
     return found
 
 
+def is_running(pid):
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
+    except OSError:
+        return False
+
+
 def wait_for_exit(pid):
-    try:
-        handle = os.pidfd_open(pid)
-    except ProcessLookupError:
-        return
-    try:
-        assert select.select([handle], [], [], 60)[0], f"process {pid} is still running"
-    finally:
-        os.close(handle)
+    deadline = time.monotonic() + 60
+    while is_running(pid):
+        assert time.monotonic() < deadline, f"process {pid} is still running"
+        time.sleep(0.02)
