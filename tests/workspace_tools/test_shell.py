@@ -1,3 +1,4 @@
+import asyncio
 import fcntl
 import os
 import socket
@@ -9,7 +10,7 @@ from workspace_tools.support import agent, put, results, snapshot, use
 
 from retinue import Runner
 from retinue.testing import call
-from retinue.tools.workspace import Workspace
+from retinue.tools.workspace import Workspace, process
 
 
 def sh(command):
@@ -122,6 +123,23 @@ def test_a_cancel_ends_the_whole_process_group(either):
         run = runner.start("go")
         assert (root / "started").read_text() == "held\n"
         assert runner.cancel(run.run_id).status == "cancelled"
+    wait_until_unlocked(root / "lock")
+
+
+@pytest.mark.parametrize("steps", [1, 2, 3, 4])
+def test_a_cancel_at_any_step_of_a_command_s_start_ends_its_group(root, steps):
+    os.mkfifo(root / "started")
+
+    async def main():
+        words = ["bash", "-c", HOLD + " > started; sleep 600"]
+        running = asyncio.create_task(process.run(words, root, {"PATH": os.defpath}, 60))
+        for _ in range(steps):
+            await asyncio.sleep(0)
+        assert (root / "started").read_text() == "held\n"  # blocks the loop, so the start gets no further
+        running.cancel()
+        await asyncio.wait([running])
+
+    asyncio.run(main())
     wait_until_unlocked(root / "lock")
 
 

@@ -5,7 +5,8 @@ import os
 import re
 import signal
 import subprocess
-from contextlib import suppress
+import threading
+from contextlib import closing, suppress
 from pathlib import Path
 
 from retinue.tools.workspace.text import MAX_OUTPUT
@@ -15,19 +16,16 @@ _TAIL = MAX_OUTPUT - _HEAD  # test runners and compilers sum up at the end
 _COLOUR = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|\x00")
 
 
-class _Output(asyncio.SubprocessProtocol):
+class _Output(asyncio.Protocol):
     def __init__(self) -> None:
-        self.exited, self.closed = asyncio.Event(), asyncio.Event()
+        self.closed = asyncio.Event()
         self._kept, self._dropped = bytearray(), 0
 
-    def pipe_data_received(self, fd: int, data: bytes) -> None:
+    def data_received(self, data: bytes) -> None:
         self._kept += data
         if (excess := len(self._kept) - _HEAD - _TAIL) > 0:
             del self._kept[_HEAD : _HEAD + excess]
             self._dropped += excess
-
-    def process_exited(self) -> None:
-        self.exited.set()
 
     def connection_lost(self, exc: Exception | None) -> None:
         self.closed.set()
@@ -39,20 +37,41 @@ class _Output(asyncio.SubprocessProtocol):
 
 async def run(words: list[str], folder: Path, env: dict[str, str], timeout: float) -> tuple[str, int | None]:
     """The output and the exit code, which is None if time ran out."""
-    transport, output = await asyncio.get_running_loop().subprocess_exec(
-        _Output, *words, cwd=folder, env=env, stdin=subprocess.DEVNULL, stderr=subprocess.STDOUT, start_new_session=True
+    output, transport = _Output(), None
+    # Not asyncio's subprocesses: cancelled while it starts one, asyncio kills the shell and leaves its children.
+    process = subprocess.Popen(
+        words,
+        cwd=folder,
+        env=env,
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        start_new_session=True,
     )
     try:
-        await _wait(output.exited, timeout)
-        code = transport.get_returncode()
+        exited = _exit_of(process)
+        transport, _ = await asyncio.get_running_loop().connect_read_pipe(lambda: output, process.stdout)
+        await _wait(exited, timeout)
+        code = process.returncode
     finally:
         with suppress(ProcessLookupError, PermissionError):
-            os.killpg(transport.get_pid(), signal.SIGKILL)
-        try:
-            await _wait(output.closed, 2)  # outside a sandbox, a daemon may leave the group and keep the pipe open
-        finally:
-            transport.close()
+            os.killpg(process.pid, signal.SIGKILL)
+        if transport:
+            with closing(transport):
+                await _wait(output.closed, 2)  # outside a sandbox, a daemon may leave the group and keep the pipe open
     return output.text(), code
+
+
+def _exit_of(process: subprocess.Popen[bytes]) -> asyncio.Event:
+    loop, exited = asyncio.get_running_loop(), asyncio.Event()
+
+    def reap() -> None:
+        process.wait()
+        with suppress(RuntimeError):  # the loop has closed
+            loop.call_soon_threadsafe(exited.set)
+
+    threading.Thread(target=reap, name="retinue-command", daemon=True).start()
+    return exited
 
 
 async def _wait(event: asyncio.Event, seconds: float) -> None:
