@@ -11,6 +11,13 @@ def printed(done, label):
     return re.search(rf"To {label}.*:\n +(.+)", done.stderr)[1]
 
 
+def resumed_after_a_crash(folder):
+    (folder.path / "crash").touch()
+    folder.sh("retinue run teams.py:cashier go", code=137)
+    run_id = json.loads(folder.sh("retinue runs --json").stdout)["run_id"]  # the kill may beat the view's first line
+    return folder.sh(f"retinue resume teams.py:cashier {run_id}", code=3)
+
+
 def test_the_printed_command_resumes_and_no_secret_is_shown_or_stored(folder):
     (folder.path / "teams.py").rename(folder.path / "my $team's.py")
     target = shlex.quote("my $team's.py:refunds")
@@ -70,10 +77,7 @@ def test_a_question_is_answered_with_text(folder):
     [("run it again", "charged", 2), ("go on without it", "unknown", 1), ("give its result", "ITS RESULT", 1)],
 )
 def test_a_call_cut_off_by_a_crash_is_settled_as_the_person_says(folder, label, answer, charges):
-    (folder.path / "crash").touch()
-    crashed = folder.sh("retinue run teams.py:cashier go", code=137)
-    run_id = re.search(r"started run (\S+)", crashed.stderr)[1]
-    paused = folder.sh(f"retinue resume teams.py:cashier {run_id}", code=3)
+    paused = resumed_after_a_crash(folder)
     assert answer in folder.sh(printed(paused, label)).stdout
     assert folder.effects() == ["charge"] * charges
 
@@ -118,12 +122,6 @@ def test_a_session_that_waits_gives_the_command_that_frees_it(folder):
 
 
 def test_the_tree_of_a_run_that_crashed_is_still_aligned(folder):
-    (folder.path / "crash").touch()
-    run_id = re.search(r"run_\w+", folder.sh("retinue run teams.py:cashier go", code=137).stderr)[0]
-    folder.sh(
-        re.search(r"retinue resume .*--deny.*", folder.sh(f"retinue resume teams.py:cashier {run_id}", code=3).stderr)[
-            0
-        ]
-    )
+    folder.sh(re.search(r"retinue resume .*--deny.*", resumed_after_a_crash(folder).stderr)[0])
     numbers = re.findall(r"(?m)^ *\d+(?=  [✓├└])", folder.sh("retinue show").stdout)
     assert len(numbers) == 3 and len(set(map(len, numbers))) == 1
