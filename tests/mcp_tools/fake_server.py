@@ -51,6 +51,8 @@ def call_tool(name, arguments):
         case "hang":
             time.sleep(arguments.get("seconds", 0))
             return None
+        case "structured" if arguments:
+            return text(arguments["text"], structuredContent=arguments["data"])
         case "structured":
             return {
                 "result": {"structuredContent": {"degrees": 21}} | ({} if "sloppy" in sys.argv else {"content": []})

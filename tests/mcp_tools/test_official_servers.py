@@ -51,6 +51,15 @@ def test_server_filesystem_writes_only_after_approval(tmp_path):
     assert results(agent)[2].is_error
 
 
+def test_an_image_from_server_filesystem_is_not_sent_again_as_text(tmp_path):
+    (tmp_path / "a.png").write_bytes(image := b"\x89PNG" + bytes(3000))
+    server = MCPServer(command=need("mcp-server-filesystem"), args=[tmp_path])
+    agent = agent_with(server, call("read_media_file", path=str(tmp_path / "a.png")), "done")
+    agent.run("go")
+    (seen,) = results(agent)
+    assert seen.files[0].data == image and "AAAA" not in seen.text
+
+
 @pytest.mark.parametrize(("transport", "path"), [("streamableHttp", "mcp"), ("sse", "sse")])
 def test_an_http_server_that_restarts_between_two_calls_is_joined_again(transport, path):
     port = free_port()

@@ -93,6 +93,18 @@ def test_images_and_pdfs_come_back_as_files(fake):
     assert structured.text == '{"degrees":21}'
 
 
+def test_structured_content_is_shown_only_if_it_adds_to_the_text(fake):
+    cases = [
+        ("Found 1 order.", {"orders": [{"id": "A1"}]}, 'Found 1 order.\n{"orders":[{"id":"A1"}]}'),
+        ('{"id": "A\\n1", "paid": true}', {"id": "A\n1", "paid": True, "note": None}, '{"id": "A\\n1", "paid": true}'),
+        ("Shipped.", {"result": "Shipped."}, "Shipped."),
+        ("42", {"result": 42}, "42"),
+    ]
+    agent = agent_with(fake.server(), [call("structured", text=text, data=data) for text, data, _ in cases], "done")
+    agent.run("go")
+    assert [seen.text for seen in results(agent)] == [shown for *_, shown in cases]
+
+
 def test_a_server_inherits_no_keys(fake, monkeypatch):
     monkeypatch.setenv("SHOP_API_KEY", SECRET)
     agent = agent_with(

@@ -6,6 +6,7 @@ import json
 import zlib
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from retinue.core.errors import ToolError
@@ -65,12 +66,32 @@ def sendable(arguments: dict[str, Any]) -> dict[str, Any]:
 def result_value(result: "types.CallToolResult", endpoint: Endpoint) -> object:
     """Text, or a list of texts and Files. Raises ToolError for a result that the server marks as an error."""
     parts = [_part(block) for block in result.content]
-    if result.structured_content is not None and not any(block.type == "text" for block in result.content):
-        parts.insert(0, as_text(result.structured_content))
+    if result.structured_content is not None and not _repeats(result.structured_content, result.content):
+        parts.append(as_text(result.structured_content))
     text = "\n".join(part for part in parts if isinstance(part, str))
     if result.is_error:
         raise ToolError(endpoint.redact(text) or "The tool failed and gave no reason.")
     return parts if any(isinstance(part, File) for part in parts) else text
+
+
+def _repeats(structured: object, blocks: Sequence["types.ContentBlock"]) -> bool:
+    """Whether the blocks hold all of its values. Most servers send a result both ways, and some only a summary."""
+    said: list[object] = [block.model_dump(mode="json") for block in blocks]
+    for block in blocks:
+        if block.type == "text":
+            with suppress(ValueError, RecursionError):
+                said.append(json.loads(block.text))
+    return bool(blocks) and _values(structured) <= _values(said)
+
+
+def _values(data: object) -> set[object]:
+    values, waiting = set(), [data]
+    for item in waiting:
+        if isinstance(item, dict | list):
+            waiting += item.values() if isinstance(item, dict) else item
+        elif item is not None:
+            values.add(item)
+    return values
 
 
 def _part(block: "types.ContentBlock") -> str | File:
