@@ -74,6 +74,13 @@ def test_a_change_keeps_the_encoding_the_line_ends_and_the_mode(root, encoding, 
     assert (root / "a").stat().st_mode & 0o777 == 0o751
 
 
+def test_a_file_that_is_marked_read_only_is_not_changed(root):
+    put(root, {"a": "one"})
+    (root / "a").chmod(0o444)
+    seen = use(root, read("a"), edit("a", "one", "two"), write("a", "two"))
+    assert all("marked read-only" in refusal for refusal in seen[1:]) and (root / "a").read_text() == "one"
+
+
 def test_an_edit_leaves_mixed_line_ends_and_unknown_bytes_alone(root):
     put(root, {"a": b"\x81\x8d one\r\ntwo\nthree\r\n"})
     refusal = use(root, read("a"), edit("a", "two", "2"), edit("a", "2", "\u4e8c"))[-1]

@@ -86,6 +86,14 @@ def read(root: Path, path: str, limit: int = MAX_BYTES) -> tuple[bytes, int]:
         os.close(handle)
 
 
+def is_read_only(root: Path, path: str) -> bool:
+    """`write` replaces a file, so the system would not refuse for it."""
+    with _folder_of(root, path) as folder:
+        name = os.path.basename(path)
+        marked = not os.stat(name, dir_fd=folder, follow_symlinks=False).st_mode & 0o222  # root may write anything
+        return marked or not os.access(name, os.W_OK, dir_fd=folder)
+
+
 def write(root: Path, path: str, data: bytes, *, key: str) -> None:
     """Replace or create a file in one step. A second try with the same `key` clears up after a killed one."""
     name, temporary = os.path.basename(path), TEMPORARY + digest(key.encode())

@@ -39,6 +39,8 @@ def _change(ctx: Context, path: str, revise: Callable[[Text | None], tuple[bytes
             if (done := baseline.receipt(ctx.idempotency_key, digest)) is not None:
                 ctx._scratch[seen] = digest
                 return done
+            if disk.is_read_only(workspace._root, real):
+                raise ToolError(f"{path} is marked read-only, so it was not changed.")
             if seen not in ctx._scratch:
                 raise ToolError(f"{path} exists. Call read_file on it before you change it.")
             if ctx._scratch[seen] != digest:
