@@ -56,6 +56,13 @@ def test_prune_deletes_only_what_is_old_and_not_waiting(stored):
     assert listed(stored) == [["waiting", "paused"]]
 
 
+def test_cancel_ends_a_waiting_run_and_leaves_an_ended_one(stored):
+    assert stored.sh("retinue cancel waiting").stdout == "Cancelled.\n"
+    assert "had already completed" in stored.sh("retinue cancel good").stdout
+    assert "nothing" in stored.sh("retinue cancel nothing", code=2).stderr
+    assert listed(stored) == [["bad", "failed"], ["waiting", "cancelled"], ["good", "completed"]]
+
+
 def test_a_file_that_is_not_a_database_is_refused_and_left_alone(folder):
     before = (folder.path / "teams.py").read_bytes()
     done = folder.sh("retinue runs --db teams.py", code=1)

@@ -11,7 +11,7 @@ from retinue.cli.exits import Commands
 from retinue.cli.logs import show_logs_plainly
 from retinue.cli.mcp import mcp
 from retinue.cli.options import kept_out_of_git
-from retinue.cli.records import prune, runs, show
+from retinue.cli.records import cancel, prune, runs, show
 from retinue.cli.resume import fork, resume
 from retinue.cli.run import run
 from retinue.cli.serve import serve, ui
@@ -19,7 +19,7 @@ from retinue.cli.worker import worker
 
 __all__ = ["main"]
 
-_COMMANDS = (run, chat, runs, show, resume, fork, prune, check, code, serve, ui, worker, mcp)
+_COMMANDS = (run, chat, runs, show, resume, fork, cancel, prune, check, code, serve, ui, worker, mcp)
 
 
 def _print_version(wanted: bool) -> None:

@@ -1,4 +1,4 @@
-"""`retinue runs`, `show` and `prune`: the commands that need only the database."""
+"""`retinue runs`, `show`, `cancel` and `prune`: the commands that need only the database."""
 
 import re
 from datetime import timedelta
@@ -82,6 +82,19 @@ def show(
             raise ConfigError("There are no runs to show.")
         events = runner.events(found[0].run_id)
     (print_run_as_json if json else print_run)(found[0], events)
+
+
+def cancel(
+    run_id: Annotated[str, typer.Argument(metavar="RUN_ID")],
+    db: options.Db = options.DEFAULT_DB,
+    traceback: options.Traceback = False,
+) -> None:
+    """Stop a run for good, wherever it is working or waiting."""
+    from retinue.cli.output import emit
+
+    with _open(db) as runner:
+        status = runner.cancel(run_id).status
+    emit("Cancelled." if status == "cancelled" else f"The run had already {status}, and is left as it is.")
 
 
 def prune(
