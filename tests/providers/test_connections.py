@@ -18,7 +18,9 @@ from retinue.models.pool import Origin, Pool
 
 BODY = json.dumps({"choices": [{"message": {"content": "Hello"}, "finish_reason": "stop"}]}).encode()
 PACKED = gzip.compress(BODY)
+MEMBERS = b"".join(map(gzip.compress, (BODY[:9], b"", BODY[9:])))
 OK = b"HTTP/1.1 200 OK\r\n"
+GZIP = b"Content-Encoding: gzip\r\n"
 
 
 def sized(body, head=OK):
@@ -63,8 +65,10 @@ def exchange(reply, piece=1 << 20, host="127.0.0.1", **options):
         b"HTTP/1.1 100 Continue\r\n\r\nHTTP/1.1 103 Early Hints\r\nLink: </a>\r\n\r\n" + sized(BODY),
         b"%bTransfer-Encoding: chunked\r\n\r\n%x;x=1\r\n%b\r\n0\r\nTrailer: 1\r\n\r\n" % (OK, len(BODY), BODY),
         sized(PACKED, OK + b"content-encoding: GZIP\r\n"),
+        sized(MEMBERS, OK + GZIP),
+        sized(PACKED + b"\0\0\r\n", OK + GZIP),
     ],
-    ids=["sized", "until closed", "interim replies", "chunked", "compressed"],
+    ids=["sized", "until closed", "interim replies", "chunked", "compressed", "several members", "padded"],
 )
 def test_every_framing_of_a_reply_is_read_however_it_is_split(reply, piece):
     assert exchange(reply, piece) == "Hello"
@@ -81,7 +85,7 @@ def test_a_host_name_is_looked_up_and_a_long_reply_is_read_whole():
         (sized(BODY)[:-5], "hung up"),
         (b"SSH-2.0-OpenSSH\r\n", "not valid HTTP"),
         (OK + b"X: " + b"x" * 1_000_000, "headers are too large"),
-        (sized(BODY, OK + b"Content-Encoding: gzip\r\n"), "cannot be decompressed"),
+        (sized(BODY, OK + GZIP), "cannot be decompressed"),
     ],
     ids=["nothing", "cut short", "another protocol", "endless header", "false encoding"],
 )
@@ -90,9 +94,15 @@ def test_a_broken_reply_is_a_connection_error_that_names_the_cause(reply, cause)
     assert error.kind == "connection" and cause in str(error)
 
 
-def test_the_size_limit_counts_a_compressed_reply_as_it_unpacks():
-    reply = sized(gzip.compress(BODY + b" " * 1_000_000), OK + b"Content-Encoding: gzip\r\n")
+@pytest.mark.parametrize("members", [1, 1000])
+def test_the_size_limit_counts_a_compressed_reply_as_it_unpacks(members):
+    reply = sized(gzip.compress(BODY + b" " * (1_000_000 // members)) * members, OK + GZIP)
     assert exchange(reply, max_reply_bytes=10_000).kind == "too_large"
+
+
+def test_an_error_in_several_gzip_members_is_read_whole():
+    body = gzip.compress(b'{"error": {"message": "prompt is') + gzip.compress(b' too long"}}')
+    assert exchange(sized(body, b"HTTP/1.1 400 Bad Request\r\n" + GZIP)).kind == "context_window"
 
 
 @pytest.mark.parametrize(("proxy_scheme", "status"), [("http", 200), ("https", 200), ("http", 407)])

@@ -99,12 +99,12 @@ class Route:
         room, patience = self._settings.max_reply_bytes, self._patience
         # Some gateways compress though they were asked not to.
         packed = connection.headers.get(b"content-encoding", b"").lower() in (b"gzip", b"deflate")
-        inflater = zlib.decompressobj(_ANY_ZLIB_HEADER) if packed else None
+        inflater = _Inflater() if packed else None
         if connection.status >= 300:
             headers = {name.decode("latin-1"): value.decode("latin-1") for name, value in connection.headers.items()}
             raise refused(connection.status, await _start_of(connection, inflater, patience), headers)
         while chunk := await connection.read(patience):
-            if inflater and not (chunk := _inflate(inflater, chunk, room + 1)):
+            if inflater and not (chunk := inflater.inflate(chunk, room + 1)):
                 continue
             if (room := room - len(chunk)) < 0:
                 detail = f"the reply is larger than {self._settings.max_reply_bytes:,} bytes"
@@ -130,18 +130,32 @@ def _reason(error: Exception) -> str:
     return getattr(error, "strerror", None) or str(error) or type(error).__name__
 
 
-def _inflate(inflater: "zlib._Decompress", chunk: bytes, most: int) -> bytes:
-    try:
-        return inflater.decompress(chunk, most)
-    except zlib.error as error:
-        raise NotHttp(f"its reply cannot be decompressed ({error})") from None
+class _Inflater:
+    """A gzip body is a series of members. A gateway may make one of each event."""
+
+    def __init__(self) -> None:
+        self._member = zlib.decompressobj(_ANY_ZLIB_HEADER)
+
+    def inflate(self, chunk: bytes, most: int) -> bytes:
+        data = bytearray()
+        while chunk and len(data) < most:
+            if self._member.eof:
+                if not (chunk := chunk.lstrip(b"\0\r\n")):  # padding
+                    break
+                self._member = zlib.decompressobj(_ANY_ZLIB_HEADER)
+            try:
+                data += self._member.decompress(chunk, most - len(data))
+            except zlib.error as error:
+                raise NotHttp(f"its reply cannot be decompressed ({error})") from None
+            chunk = self._member.unused_data
+        return bytes(data)
 
 
-async def _start_of(connection: Connection, inflater: "zlib._Decompress | None", patience: float) -> bytes:
+async def _start_of(connection: Connection, inflater: _Inflater | None, patience: float) -> bytes:
     body = b""
     try:
         while len(body) < _LARGEST_ERROR and (chunk := await connection.read(patience)):
-            body += _inflate(inflater, chunk, _LARGEST_ERROR) if inflater else chunk
+            body += inflater.inflate(chunk, _LARGEST_ERROR) if inflater else chunk
     except OSError:
         pass  # the status says enough
     return body
