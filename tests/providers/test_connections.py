@@ -170,3 +170,30 @@ def test_a_connection_to_a_named_host_is_kept_alive_while_the_model_thinks():
             return probing
 
     assert asyncio.run(main())
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("host", ["127.0.0.1", "localhost"])
+def test_a_cancel_at_any_point_of_connecting_leaves_no_socket_open(host):
+    async def main(listener):
+        loop, pool, reached = asyncio.get_running_loop(), Pool(), 0
+        origin = Origin(host, listener.getsockname()[1], None, None, None)
+        (await pool.open(origin)).close()  # the name is now known
+        for turns in range(30):
+            opening = asyncio.create_task(pool.open(origin))
+            for _ in range(turns):
+                await asyncio.sleep(0)
+            opening.cancel()
+            with contextlib.suppress(asyncio.CancelledError):
+                (await opening).close()
+        with contextlib.suppress(BlockingIOError):
+            while True:
+                with listener.accept()[0] as peer:
+                    peer.setblocking(False)
+                    assert await asyncio.wait_for(loop.sock_recv(peer, 1), 30) == b""
+                    reached += 1
+        return reached
+
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        listener.setblocking(False)
+        assert asyncio.run(main(listener)) > 1

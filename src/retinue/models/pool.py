@@ -103,7 +103,15 @@ class Pool:
             server_hostname=host.rstrip(".") if tls else None,
             **place,
         )
-        _, connection = await self._loop.create_task(opening, context=contextvars.Context())
+        task = self._loop.create_task(opening, context=contextvars.Context())
+        try:
+            _, connection = await task
+        except asyncio.CancelledError:  # it may have come just after the task ended, or before it began
+            if not task.cancelled() and not task.exception():
+                task.result()[1].close()
+            elif "sock" in place:
+                place["sock"].close()
+            raise
         self._all.add(connection)
         return connection
 
