@@ -248,3 +248,25 @@ def test_an_unwrapped_error_in_mid_stream_is_not_the_end_of_the_answer(server, f
     body = sse(chunk(content="So"), {field: "error", "message": "Out of memory", "code": 500}, "[DONE]")
     error = failure(server.model("openai-chat", body), sink=Recorder())
     assert error.kind == "server" and "Out of memory" in str(error)
+
+
+@pytest.mark.parametrize(
+    ("ending", "kind", "detail"),
+    [
+        ({**chunk(), "x_groq": {"id": "req_1", "error": "over_capacity"}}, "overloaded", "over_capacity"),
+        ({**chunk("stop"), "x_groq": {"error": "internal error"}}, "server", "internal error"),
+        (chunk("function_call_filter: MALFORMED_FUNCTION_CALL"), "protocol", "MALFORMED_FUNCTION_CALL"),
+        (chunk("repetition"), "protocol", "repetition"),
+    ],
+    ids=["groq is full", "groq fails", "gemini", "vllm"],
+)
+def test_a_chat_reply_that_the_provider_broke_off_is_asked_for_again(server, ending, kind, detail):
+    broken = sse(chunk(content="So"), ending, "[DONE]")
+    error = failure(server.model("openai-chat", broken, broken, says("openai-chat", "Hello")))
+    assert error.kind == kind and detail in str(error)
+    assert complete(server.model("openai-chat", retries=1)).text == "Hello"
+
+
+def test_a_chat_filter_that_names_its_reason_is_a_refusal(server):
+    body = sse(chunk(content="So"), chunk("content_filter: PROHIBITED_CONTENT"), "[DONE]")
+    assert complete(server.model("openai-chat", body)).finish_reason == "refusal"

@@ -162,7 +162,7 @@ def _classified(code: int, words: str, detail: str) -> Fault:
         return slip(detail)
     if code in (401, 403) or re.search(r"api key (not valid|expired)", words):
         return Fault("authentication", detail)
-    if code in (498, 503, 529) or "overloaded" in words:
+    if code in (498, 503, 529) or re.search(r"overloaded|over.capacity", words):
         return Fault("overloaded", detail)
     if code in (408, 504):
         return Fault("timeout", detail, advice=_ADVICE["server"])

@@ -11,7 +11,7 @@ from retinue.core.messages import ModelResponse, Reasoning, ToolCall
 from retinue.core.usage import NO_USAGE, Usage
 from retinue.models.base import Sink
 from retinue.models.codecs.base import Decoder, joined, tool_call
-from retinue.models.faults import Fault, reported
+from retinue.models.faults import Fault, reported, slip
 
 _OPEN, _CLOSE = "<think>", "</think>"
 _Count = float | None  # some servers write 12.0
@@ -65,6 +65,7 @@ class _Usage(Struct, gc=False):
 
 class _Groq(Struct, gc=False):
     usage: _Usage | None = None
+    error: Any = None
 
 
 class _Chunk(Struct, gc=False):
@@ -109,8 +110,8 @@ class ChatDecoder(Decoder):
 
     def event(self, data: bytes, whole: bool = False) -> None:
         chunk = loads_as(data, _CHUNK)
-        if chunk.error:
-            raise reported(chunk.error)
+        if error := chunk.error or (chunk.x_groq and chunk.x_groq.error):
+            raise reported(error)
         if chunk.message and "error" in ((fields := loads(data)).get("object"), fields.get("type")):
             raise reported(fields)
         for choice in chunk.choices or ():
@@ -176,11 +177,13 @@ class ChatDecoder(Decoder):
         )
 
     def _finish(self, choice: _Choice) -> None:
-        reason = choice.finish_reason
+        reason = (choice.finish_reason or "").partition(":")[0]  # Gemini adds its own reason after a colon
         if choice.error or reason in ("error", "network_error", "abort"):
             raise reported(choice.error or "the provider stopped the reply with an error")
         if reason == "insufficient_system_resource":
             raise Fault("overloaded", "the provider stopped the reply for lack of capacity")
+        if reason in ("function_call_filter", "repetition"):
+            raise slip(f"the reply ended with {choice.finish_reason}")
         if reason in ("length", "model_length", "max_tokens", "model_context_window_exceeded"):
             self._finish_reason = "length"
         elif reason in ("content_filter", "sensitive"):
