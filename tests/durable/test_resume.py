@@ -4,6 +4,7 @@ from collections import Counter
 from contextlib import closing
 from dataclasses import dataclass
 from datetime import date
+from functools import partial
 
 import pytest
 from durable.support import KINDS, Gate, agent, approve, in_order, inside, payer, results
@@ -25,6 +26,7 @@ from retinue import (
     Team,
     ask_user,
     events,
+    tool,
     workflow,
 )
 from retinue.testing import ScriptedModel, call
@@ -357,3 +359,56 @@ def test_a_damaged_journal_is_an_error_that_leaves_the_run_free_to_delete(opened
         with pytest.raises(StoreError, match="damaged"):
             action(run_id)
     assert runner.delete(session_id="s") == 1
+
+
+@pytest.mark.parametrize("bind", [lambda f, to: partial(f, to=to), partial], ids=["keyword", "positional"])
+def test_what_a_partial_binds_is_part_of_a_steps_input(make, bind):
+    people, sent = ["ada", "bo"], []
+
+    def send(to):
+        sent.append(to)
+        return to
+
+    @workflow
+    async def mail(ctx, input):
+        receipts = {}
+        for person in people:
+            receipts[person] = await ctx.step(bind(send, person))
+            await ctx.ask("Go on?")
+        return receipts
+
+    runner = make(mail)
+    paused = runner.run("go")
+    people.reverse()  # as a set's order changes between processes
+    with pytest.raises(ReplayError, match="the step 'send'"):
+        approve(runner, paused, "yes")
+    people.reverse()
+    assert approve(runner, runner.resume(paused.run_id), "yes").output == {"ada": "ada", "bo": "bo"}
+    assert sent == ["ada", "bo"]
+
+
+def test_a_step_in_doubt_shows_what_its_partial_binds(make):
+    def charge(card, note, *, cents):
+        return object()
+
+    @workflow
+    async def bill(ctx, input):
+        await ctx.step(partial(charge, "visa", cents=5), "tea")
+
+    runner = make(bill)
+    [request] = runner.resume(failed(runner)).pending
+    assert (request.tool, request.arguments) == ("charge", {"args": ["visa", "tea"], "kwargs": {"cents": 5}})
+
+
+@pytest.mark.parametrize("wrap", [partial, tool])
+def test_a_wrapped_step_has_its_functions_name_and_type(wrap):
+    async def today() -> date:
+        return "2030-01-02"
+
+    @workflow
+    async def flow(ctx, input):
+        return await ctx.step(wrap(today))
+
+    stream = flow.run("go", stream=True)
+    assert [event.name for event in stream if event.type == "step_started"] == ["today"]
+    assert stream.result.output == date(2030, 1, 2)

@@ -201,12 +201,14 @@ class Step(Activity):
     async def step(
         self, function: Callable[..., Any], /, *args: Any, key: str | None = None, idempotent: bool = False
     ) -> Any:
-        from retinue.engine.effects import run_step, step_name
+        from retinue.engine.effects import run_step, step_name, unbound
 
         if not callable(function):
             raise ConfigError(f"ctx.step takes a function and its arguments, not {function!r}.")
         here, name = self._here(), step_name(function)
-        segment = here._claim("s" + fingerprint(name, key, args if key is None else None))
+        _, given, keywords = unbound(function, args)
+        input = (None,) if key is not None else (given, keywords) if keywords else (given,)
+        segment = here._claim("s" + fingerprint(name, key, *input))
         try:
             return await here._take([segment], run_step, here, segment, function, args, idempotent)
         except RunError as error:

@@ -16,6 +16,7 @@ from retinue.engine.context import Step
 from retinue.engine.records import Record
 from retinue.engine.requests import ask_person
 from retinue.engine.tasks import THREAD_GRACE, in_thread, wait_out
+from retinue.tools.base import Tool
 from retinue.tools.function import hint_of, is_async
 
 _UNTYPED = (None, Any, object, str, inspect.Signature.empty)
@@ -25,9 +26,20 @@ class ToolTimeoutError(OutcomeUnknownError, TimeoutError):
     """A tool outlasted its timeout."""
 
 
+def unbound(function: Any, args: tuple[Any, ...] = ()) -> tuple[Callable[..., Any], tuple[Any, ...], dict[str, Any]]:
+    """The function inside any partials and `@tool`, with all the arguments that it will get."""
+    keywords: dict[str, Any] = {}
+    while True:
+        if isinstance(function, functools.partial):
+            function, args, keywords = function.func, (*function.args, *args), {**function.keywords, **keywords}
+        elif isinstance(function, Tool) and function.function:
+            function = function.function
+        else:
+            return function, args, keywords
+
+
 def step_name(function: Callable[..., Any]) -> str:
-    while isinstance(function, functools.partial):
-        function = function.func
+    function = unbound(function)[0]
     return getattr(function, "__name__", type(function).__name__)
 
 
@@ -147,14 +159,22 @@ def _shown(value: object) -> Any:
         return f"<{type(value).__name__}>"
 
 
+def _shown_arguments(function: Callable[..., Any], args: Any) -> dict[str, Any]:
+    _, args, keywords = unbound(function, args)
+    named = {"kwargs": {name: _shown(value) for name, value in keywords.items()}} if keywords else {}
+    return {"args": [_shown(arg) for arg in args], **named}
+
+
 async def run_step(parent: Step, segment: str, function: Callable[..., Any], args: Any, idempotent: bool) -> Any:
-    name = step_name(function)
-    returns = declared(function, getattr(function, "__annotations__", {}).get("return"))
+    name, inner = step_name(function), unbound(function)[0]
+    returns = declared(inner, getattr(inner, "__annotations__", {}).get("return"))
 
     async def body(step: Step) -> Record:
         step.label = f"the step {name!r} raised "
         await step.gate()
-        answer = None if idempotent else await settle_doubt(step, name, {"args": [_shown(arg) for arg in args]})
+        answer = (
+            await settle_doubt(step, name, _shown_arguments(function, args)) if step.past and not idempotent else None
+        )
         if answer is None:
             step.started = True
             step.write(Record(step.event(StepStartedEvent, step.key, name=name)))
