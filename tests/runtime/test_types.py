@@ -2,7 +2,7 @@ import datetime
 import enum
 from dataclasses import dataclass
 from decimal import Decimal
-from typing import Literal
+from typing import Any, Literal
 
 import pytest
 from pydantic import BaseModel, Field, field_validator
@@ -133,3 +133,47 @@ def test_a_workflow_that_breaks_its_declared_type_fails():
 
     with pytest.raises(RunError, match="liar"):
         liar.run("go")
+
+
+class Price(BaseModel):
+    cents: int
+
+    @field_validator("cents")
+    @classmethod
+    def from_dollars(cls, dollars):
+        return dollars * 100
+
+
+class Refund(BaseModel):
+    cents: int
+
+
+class Offer(Price):
+    code: str
+
+
+@pytest.mark.parametrize(
+    ("declared", "value"),
+    [
+        (list[Price], [Price(cents=1)]),
+        (Price | None, Price(cents=1)),
+        (Price | Refund, Refund(cents=1)),
+        (Price, Offer(cents=1, code="tea")),
+        (list[bytes], [b"tea"]),
+        (dict[str, Any], {"on": datetime.date(2030, 1, 2), "at": Point(1)}),
+    ],
+)
+def test_an_input_that_already_has_its_declared_type_arrives_as_it_is(declared, value):
+    async def echo(ctx, input: declared):
+        return input
+
+    member = workflow(echo)
+    assert repr(member.run(value).output) == repr(value)
+    assert repr(Pipeline(name="twice", members=[member, member]).run(value).output) == repr(value)
+
+
+@pytest.mark.parametrize(("declared", "reply"), [(Price, {"cents": 1}), (list[Price], [{"cents": 1}])])
+def test_a_verbatim_answer_is_not_validated_twice(declared, reply):
+    clerk = agent("clerk", reply, output_type=declared)
+    boss = team("boss", [clerk], call("ask_clerk", task="go"), verbatim=True, output_type=declared)
+    assert "cents=100)" in repr(boss.run("go").output)

@@ -5,6 +5,7 @@ leaves out or changes. Plain JSON has the shape None.
 """
 
 import base64
+import contextlib
 import math
 from collections import deque
 from collections.abc import ItemsView, KeysView, Mapping, ValuesView
@@ -14,6 +15,7 @@ import msgspec
 
 from retinue.core import objects
 from retinue.core.objects import Unstorable
+from retinue.core.validation import adapter, validate
 
 # What is kept: the JSON alone, for a reader; all but secrets; or everything, so that a secret is an error.
 Keep = Literal["json", "public", "all"]
@@ -119,6 +121,17 @@ def thaw(data: Any, shape: Any) -> Any:
             return {thaw(*keys[k]) if k in keys else k: thaw(item, shapes.get(k)) for k, item in data.items()}
     name, shapes = shape
     return _COLLECTIONS[name](map(thaw, data, shapes or [None] * len(data)))
+
+
+def thaw_as(data: Any, shape: Any, annotation: Any) -> Any:
+    """A frozen value as it was, if it is of this type, or else its JSON read as the type. Raises ValueError."""
+    if shape is not None:
+        with contextlib.suppress(Exception):  # a validator may raise anything at a form that it never expected
+            value = thaw(data, shape)
+            if type(value) is annotation:
+                return value
+            return adapter(annotation).validate_python(value, strict=True, by_name=True)
+    return validate(data, annotation)
 
 
 def copy_json(data: Any) -> Any:

@@ -1,6 +1,5 @@
 """A run's input, as it is stored and as its member gets it."""
 
-import contextlib
 from typing import Any
 
 from retinue.core.errors import ConfigError
@@ -8,7 +7,7 @@ from retinue.core.jsonio import loads
 from retinue.core.messages import Message
 from retinue.core.objects import UnknownClass, Unstorable
 from retinue.core.validation import explain, validate
-from retinue.core.values import freeze, thaw, to_json
+from retinue.core.values import freeze, thaw, thaw_as, to_json
 from retinue.engine.conversation import MESSAGES, as_messages, opening
 from retinue.engine.member import Member
 from retinue.engine.records import Record, RunRequest
@@ -67,11 +66,8 @@ def read_input(data: Any, shape: Any, member: Member[Any]) -> Any:
     try:
         if wanted is None or type(data) is wanted:
             return thaw(data, shape)
-        with contextlib.suppress(UnknownClass):
-            if shape is not None and isinstance(wanted, type) and type(value := thaw(data, shape)) is wanted:
-                return value
         try:
-            return validate(data, wanted)
+            return thaw_as(data, shape, wanted)
         except ValueError:
             if not isinstance(data, str) or data.lstrip()[:1] not in ("{", "["):
                 raise

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from retinue.core.errors import ConfigError, StuckError, suggestion
 from retinue.core.events import ModelCallCompletedEvent
 from retinue.core.messages import ModelRequest, ToolCall
-from retinue.core.validation import validate
+from retinue.core.values import thaw_as
 from retinue.engine.context import Step
 from retinue.engine.conversation import call_segment, note
 from retinue.engine.effects import restored
@@ -207,6 +207,6 @@ class AgentLoop:
         if self.agent.output_type is None:
             return await restored(self.ctx, record.event.result, record.shape)
         try:
-            return validate(record.event.result, self.agent.output_type)
+            return thaw_as(record.event.result, record.shape, self.agent.output_type)
         except ValueError:
             return _GO_ON  # the leader puts it in the right form
