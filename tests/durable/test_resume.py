@@ -29,7 +29,7 @@ from retinue import (
     tool,
     workflow,
 )
-from retinue.testing import ScriptedModel, call
+from retinue.testing import ScriptedModel, call, crash_test
 
 
 def failed(runner, input="go", **options):
@@ -412,3 +412,31 @@ def test_a_wrapped_step_has_its_functions_name_and_type(wrap):
     stream = flow.run("go", stream=True)
     assert [event.name for event in stream if event.type == "step_started"] == ["today"]
     assert stream.result.output == date(2030, 1, 2)
+
+
+@pytest.mark.parametrize("asks", [False, True])
+def test_a_tool_hook_that_takes_steps_lets_a_delegation_resume(make, asks):
+    judged, paid = [], []
+
+    async def guard(ctx, tool_call):
+        if tool_call.name == "ask_clerk":
+            await ctx.step(lambda: ctx.state.setdefault("checks", []).append("task"))
+            await ctx.call(agent(name="judge", respond=in_order("fine", log=judged.append)), "May it?")
+            if asks:
+                await ctx.ask("Delegate?")
+
+    clerk = agent(respond=in_order(call("pay", amount=5), "paid"), tools=[payer(paid, requires_approval=True)])
+    runner = make(inside("team", clerk), hooks=[Hooks(before_tool=guard)])
+    paused = approve(runner, runner.run("go"), "yes") if asks else runner.run("go")
+    result = approve(runner, paused)
+    assert (result.output, result.state, paid, len(judged)) == ("all done", {"checks": ["task"]}, [5], 1)
+    assert crash_test(runner, "go", effects=paid, answer=lambda request: request.kind == "approval" or "yes")
+
+
+def test_a_delegation_that_a_hook_stood_in_for_stays_blocked_in_a_fork(make):
+    clerk = agent("paid")
+    runner = make(inside("team", clerk), hooks=[Hooks(before_tool=lambda ctx, tool_call: "Not allowed.")])
+    run_id = runner.run("go").run_id
+    [started] = [event for event in runner.events(run_id) if isinstance(event, events.ToolCallStartedEvent)]
+    assert runner.fork(run_id, at=started.seq).output == "all done"
+    assert results(runner.member.model.requests[-1].messages) == ["Not allowed."] and not clerk.model.requests

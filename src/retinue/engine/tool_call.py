@@ -80,7 +80,9 @@ class _ToolStep(Step):
             if past and (past.starts or past.children):
                 await self.tree.halt(self.tree.mismatch(past))
             return self._result(str(slip), "error")
-        if not (past and past.starts and tool.delegates):
+        if not self._is_past_hooks():
+            if past and tool.delegates:
+                self.tree.excuse(past)  # its hooks will run again, and come to their own steps
             await self.gate()
         if (tool.requires_approval or self.past_of(APPROVAL)) and (denial := await self._denial(tool, arguments)):
             return self._result(denial, "denied")
@@ -113,18 +115,9 @@ class _ToolStep(Step):
         scope, call, resumed = self.scope, self._asked, bool(self.past and self.past.starts)
         if not resumed:
             scope.reserve("tool_calls")
-        result = None
-        if not (resumed and tool.delegates):
-            for hook in scope.hooks.before_tool:
-                if (result := await self._hook(hook)) is not None:
-                    break
-        if not tool.delegates:
-            if scope.is_rationed:
-                await take_slots(self)
-        elif hooked := self.past_of(_HOOKED):
-            self.tree.state.replay(hooked.writes())
-        elif self.writes:  # a resume will not run the hooks again, so what they wrote is kept now
-            self.finish(Record(self.event(e.StepCompletedEvent, self.inner(_HOOKED), name="before_tool"), "private"))
+        result = await self._before() if scope.hooks.before_tool or self.past else None
+        if scope.is_rationed and not tool.delegates:
+            await take_slots(self)
         self.check()
         self.started = True
         start = self.event(e.ToolCallStartedEvent, self.key, call_id=call.id, tool=call.name, arguments=call.arguments)
@@ -138,6 +131,29 @@ class _ToolStep(Step):
         self.free_slots()
         self.effect_unknown = not tool.delegates  # it has run, so a failure from here on must not simply run it again
         await self.wrap_up()
+        return result
+
+    def _is_past_hooks(self) -> bool:
+        """A delegation resumes where it was, so its `before_tool` hooks do not run again."""
+        return bool(self._delegates and self.past and (self.past.starts or self.past_of(_HOOKED)))
+
+    async def _before(self) -> Any:
+        """What the `before_tool` hooks give in the tool's place, or None."""
+        if self._is_past_hooks():
+            if not (self.past and (hooked := self.past_of(_HOOKED)) and hooked.done):
+                return None
+            for step in self.past.children.values():
+                if step.began <= hooked.began:
+                    self.tree.skip(step)
+            return await restored(self, hooked.done.event.result, hooked.done.shape)
+        result = None
+        for hook in self.scope.hooks.before_tool:
+            if (result := await self._hook(hook)) is not None:
+                break
+        if self._delegates and (self.writes or self._counts or result is not None):
+            data, shape = frozen(result, "Its result")
+            event = self.event(e.StepCompletedEvent, self.inner(_HOOKED), name="before_tool", result=data)
+            self.finish(Record(event, "private", shape))
         return result
 
     async def _hook(self, hook: Callable[..., Any], *result: Any) -> Any:
