@@ -278,3 +278,14 @@ def test_deepseek_and_gemini_get_a_stand_in_for_the_reasoning_of_another_provide
     }
     (call,) = sent(server, "openai-chat", messages, options={"provider": "gemini"})["messages"][1]["tool_calls"]
     assert call["extra_content"] == {"google": {"thought_signature": "skip_thought_signature_validator"}}
+
+
+@pytest.mark.parametrize("reasoning", [None, "high"])
+@pytest.mark.parametrize("choice", [None, "auto", "none", "required", "weather"])
+def test_deepseek_does_not_think_when_a_call_is_forced(server, reasoning, choice):
+    options = {"provider": "deepseek", "reasoning": reasoning}
+    body = sent(server, "openai-chat", options=options, tools=(WEATHER,), tool_choice=choice)
+    if choice in ("required", "weather"):
+        assert body["tool_choice"] and body["thinking"] == {"type": "disabled"} and "reasoning_effort" not in body
+    else:
+        assert body.get("thinking") == (reasoning and {"type": "enabled"})

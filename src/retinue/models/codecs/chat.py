@@ -49,6 +49,7 @@ class ChatCodec(Codec):
     def _fields(self, request: ModelRequest, streaming: bool) -> dict[str, Any]:
         settings, provider = self._settings, self._provider
         choice: Any = request.tool_choice
+        forced = bool(request.tools) and choice not in (None, "auto", "none")
         if choice not in (None, "auto", "none", "required"):
             choice = {"type": "function", "function": {"name": choice}}
         return {
@@ -60,7 +61,7 @@ class ChatCodec(Codec):
             self._length_field(): settings.max_tokens,
             "stop": settings.stops,
             "random_seed" if provider == "mistral" else "seed": settings.seed,
-            **self._reasoning(),
+            **self._reasoning(forced),
             "tool_choice": choice if request.tools else None,
             "parallel_tool_calls": settings.parallel_tool_calls if request.tools else None,
             "response_format": self._response_format(request),
@@ -72,8 +73,10 @@ class ChatCodec(Codec):
         is_openai = self._provider == "openai" and ("@" not in self._tag or re.match(r"gpt-\d|o\d", self._name))
         return "max_completion_tokens" if is_openai or self._provider in ("azure", "groq") else "max_tokens"
 
-    def _reasoning(self) -> dict[str, Any]:
-        if (reasoning := self._settings.reasoning) is None:
+    def _reasoning(self, forced: bool) -> dict[str, Any]:
+        # DeepSeek thinks unless told not to, and refuses a forced call while it does.
+        reasoning = "none" if forced and self._provider == "deepseek" else self._settings.reasoning
+        if reasoning is None:
             return {}
         if self._provider == "openrouter":
             return {"reasoning": {"max_tokens" if isinstance(reasoning, int) else "effort": reasoning}}
