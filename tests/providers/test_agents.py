@@ -148,3 +148,52 @@ def test_a_refusal_that_words_do_not_mend_is_raised_and_the_schema_is_kept(serve
         agent.run("go")
     agent.run("go")
     assert ["response_format" in seen.body for seen in server.requests] == [True, False, True]
+
+
+def phased(*items):
+    """A reply of the Responses API. A (phase, text) is a message."""
+    output = [{"type": "reasoning", "id": "rs_1", "summary": [], "encrypted_content": SECRET}]
+    for phase, text in items:
+        content = [{"type": "output_text", "text": text, "annotations": []}]
+        fields = {"role": "assistant", "status": "completed", "phase": phase, "content": content}
+        output.append({"type": "message", "id": f"msg_{len(output)}", **fields})
+    whole = {"status": "completed", "output": output}
+    deltas = [{"type": "response.output_text.delta", "delta": text} for _, text in items]
+    return lambda seen: sse(*deltas, {"type": "response.completed", "response": whole}) if seen.streams else whole
+
+
+def test_commentary_is_no_part_of_the_final_answer(server, stream):
+    reply = phased(("commentary", '{"name": "Looking"}'), ("final_answer", '{"name": "Oslo"}'))
+    with Runner(Agent(name="a", model=server.model("openai-responses", reply), output_type=City)) as runner:
+        assert finish(runner, stream).output == City(name="Oslo")
+    assert len(server.requests) == 1
+
+
+@pytest.mark.parametrize("answer", [[("final_answer", "Oslo.")], [("final_answer", "")], []])
+def test_commentary_goes_back_in_its_place_and_is_the_text_if_nothing_else_is_said(server, answer):
+    items = [("commentary", "Looking."), *answer]
+    said = [(phase, text) for phase, text in items if text]
+    with Runner(Agent(name="a", model=server.model("openai-responses", phased(*items)))) as runner:
+        assert [runner.run("go", session_id="s").output for _ in range(2)] == [said[-1][1]] * 2
+    assert_valid("openai-responses", server.body)
+    _, reasoning, *returned, _ = server.body["input"]
+    assert reasoning["encrypted_content"] == SECRET
+    assert [(item["phase"], item["content"][0]["text"]) for item in returned] == said
+
+
+def test_the_work_of_geminis_own_tools_goes_back_unchanged(server, stream):
+    search = {"id": "s1", "toolType": "GOOGLE_SEARCH_WEB"}
+    parts = [
+        {"text": "Looking."},
+        {"toolCall": {**search, "args": {"queries": ["capital of France"]}}, "thoughtSignature": "QUFB"},
+        {"toolResponse": {**search, "response": {"found": "Paris"}}, "thoughtSignature": "QkJC"},
+        {"executableCode": {"language": "PYTHON", "code": "print(1)"}, "thoughtSignature": "Q0ND"},
+        {"codeExecutionResult": {"outcome": "OUTCOME_OK", "output": "1"}},
+        {"functionCall": {"id": "c1", "name": "weather", "args": {"city": "Paris"}}, "thoughtSignature": "RERE"},
+    ]
+    reply = {"candidates": [{"content": {"role": "model", "parts": parts}, "finishReason": "STOP"}]}
+    model = server.model("gemini", sse(reply) if stream else reply, says("gemini", "Sunny."))
+    with Runner(Agent(name="a", model=model, tools=[weather])) as runner:
+        assert finish(runner, stream).output == "Sunny."
+    assert_valid("gemini", server.body)
+    assert server.body["contents"][1]["parts"] == parts

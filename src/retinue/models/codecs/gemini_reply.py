@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from msgspec import Struct
+from msgspec import Struct, to_builtins
 from msgspec.json import Decoder as JsonDecoder
 
 from retinue.core.jsonio import loads_as
@@ -23,11 +23,15 @@ class _Call(Struct, gc=False):
     id: str | None = None
 
 
-class _Part(Struct, gc=False, rename="camel"):
+class _Part(Struct, gc=False, rename="camel", omit_defaults=True):
     text: str | None = None
     thought: bool | None = None
     thought_signature: str | None = None
     function_call: _Call | None = None
+    tool_call: Any = None
+    tool_response: Any = None
+    executable_code: Any = None
+    code_execution_result: Any = None
 
 
 class _Content(Struct, gc=False):
@@ -111,6 +115,9 @@ class GeminiDecoder(Decoder):
         if call := part.function_call:
             self._end_text()
             self._layout.call(tool_call(call.name, call.args, call.id), signed)
+        elif part.tool_call or part.tool_response or part.executable_code or part.code_execution_result:
+            self._end_text()
+            self._layout.own(to_builtins(part))  # the work of a tool that the provider runs
         elif part.thought:
             self._thoughts.append(part.text or "")
             self._think(part.text or "")

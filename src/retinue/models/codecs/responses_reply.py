@@ -118,6 +118,7 @@ class ResponsesDecoder(Decoder):
     def _laid_out(self, output: list[dict[str, Any]]) -> tuple[Layout, list[str]]:
         layout = Layout()
         thoughts: list[str] = []
+        answered = any(map(_is_final_answer, output))
         for raw in output:
             if raw.get("type") not in ("message", "function_call", "reasoning"):
                 layout.own(raw)  # the work of a tool that the provider runs
@@ -127,14 +128,24 @@ class ResponsesDecoder(Decoder):
             private = {name: raw[name] for name in (("id", "phase") if thoughts else ("phase",)) if raw.get(name)}
             if item.type == "reasoning":
                 thoughts.append("\n\n".join(part.text or "" for part in item.summary or item.content or ()))
-                layout.own({name: value for name, value in raw.items() if value is not None})
+                layout.own(_without_nulls(raw))
             elif item.type == "function_call":
                 layout.call(tool_call(item.name or "", item.arguments, item.call_id), private)
+            elif answered and raw.get("phase") == "commentary":  # said on the way to the answer, and no part of it
+                layout.own(_without_nulls(raw))
             else:
                 if any(part.refusal for part in item.content or ()):
                     self._finish_reason = "refusal"
                 layout.text("".join(part.text or part.refusal or "" for part in item.content or ()), private)
         return layout, thoughts
+
+
+def _is_final_answer(raw: dict[str, Any]) -> bool:
+    return raw.get("phase") == "final_answer" and any(part.text for part in convert(raw, _Item).content or ())
+
+
+def _without_nulls(raw: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in raw.items() if value is not None}
 
 
 def _usage(usage: _Usage | None) -> Usage:
