@@ -1,5 +1,7 @@
+import copy
 import datetime
 import enum
+import pickle
 from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any, Literal
@@ -177,3 +179,8 @@ def test_a_verbatim_answer_is_not_validated_twice(declared, reply):
     clerk = agent("clerk", reply, output_type=declared)
     boss = team("boss", [clerk], call("ask_clerk", task="go"), verbatim=True, output_type=declared)
     assert "cents=100)" in repr(boss.run("go").output)
+
+
+@pytest.mark.parametrize("send", [copy.deepcopy, lambda result: pickle.loads(pickle.dumps(result))])
+def test_a_result_keeps_its_output_when_it_is_copied_or_sent_to_another_process(send):
+    assert send(agent("a", {"x": 1}, output_type=Point).run("go")).output == Point(1)

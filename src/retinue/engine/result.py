@@ -18,7 +18,7 @@ from retinue.stores.base import RunRow
 
 RunStatus = Literal["queued", "running", "interrupted", "paused", "completed", "failed", "cancelled"]
 
-_UNREAD: Any = object()
+_UNREAD: Any = ...  # no output can be this, and it is still itself in a copy of the result
 
 
 def status_of(row: RunRow) -> RunStatus:
