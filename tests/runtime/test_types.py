@@ -2,9 +2,10 @@ import copy
 import datetime
 import enum
 import pickle
+from collections.abc import Iterable
 from dataclasses import dataclass
 from decimal import Decimal
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import pytest
 from pydantic import BaseModel, Field, field_validator
@@ -184,3 +185,21 @@ def test_a_verbatim_answer_is_not_validated_twice(declared, reply):
 @pytest.mark.parametrize("send", [copy.deepcopy, lambda result: pickle.loads(pickle.dumps(result))])
 def test_a_result_keeps_its_output_when_it_is_copied_or_sent_to_another_process(send):
     assert send(agent("a", {"x": 1}, output_type=Point).run("go")).output == Point(1)
+
+
+@pytest.mark.parametrize("declared", [Iterable, Iterable[int], Iterable[int] | None, Annotated[Iterable[int], "ids"]])
+def test_an_iterable_can_be_read_more_than_once(declared):
+    def load() -> declared:
+        return [1, 2]
+
+    def twice(ids: declared):
+        return [*ids, *ids]
+
+    @workflow
+    async def flow(ctx, input: declared) -> declared:
+        return twice(input) + twice(await ctx.step(load))
+
+    assert flow.run([3]).output == [3, 3, 1, 2, 1, 2]
+    user = agent("user", call("twice", ids=[1]), "ok", tools=[twice])
+    user.run("go")
+    assert sent(user)[-1] == "[1,1]"

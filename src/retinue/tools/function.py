@@ -5,7 +5,7 @@ import inspect
 import sys
 import types
 import typing
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
 from typing import Annotated, Any, TypedDict, Unpack, overload
 
 from retinue.core.context import Context
@@ -102,14 +102,24 @@ def hint_of(function: Function, annotation: Any) -> Any:
     scope = getattr(inner, "__globals__", {})
     holder = types.SimpleNamespace(__annotations__={"value": annotation})
     try:
-        return typing.get_type_hints(holder, scope, include_extras=True)["value"]
+        return _eager(typing.get_type_hints(holder, scope, include_extras=True)["value"])
     except NameError:
         # Under `from __future__ import annotations`, a class defined in a function is found in its caller's frame.
         frame: types.FrameType | None = sys._getframe(1)
         while frame and frame.f_globals is not scope:
             frame = frame.f_back
         names = {"Context": Context, **(frame.f_locals if frame else {})}
-        return typing.get_type_hints(holder, scope, names, include_extras=True)["value"]
+        return _eager(typing.get_type_hints(holder, scope, names, include_extras=True)["value"])
+
+
+def _eager(hint: Any) -> Any:
+    """An Iterable as a list. pydantic would give an iterator, which is checked late and can be read only once."""
+    origin, args = typing.get_origin(hint) or hint, typing.get_args(hint)
+    if origin is Iterable:
+        return types.GenericAlias(list, _eager(args[0])) if args else list
+    if origin in _WRAPPERS and (eager := tuple(map(_eager, args))) != args:
+        return (Annotated if origin is Annotated else typing.Union)[eager]
+    return hint
 
 
 def _read_docstring(text: str) -> tuple[str, dict[str, str]]:
