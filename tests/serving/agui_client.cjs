@@ -5,6 +5,15 @@ async function main(url, turns) {
   const agent = new HttpAgent({ url, threadId: "thread-1", headers: { Authorization: "Bearer token-of-ada" } });
   const reports = [];
   for (const turn of turns) {
+    if (turn.post) {
+      // Someone else acts on the thread's run, as in the inspector.
+      const api = (path, options) => fetch(new URL(`v1/runs${path}`, url), { headers: agent.headers, ...options });
+      const [run] = (await (await api("")).json()).runs;
+      const answers = Object.fromEntries(run.pending.map(({ id }) => [id, turn.answer]));
+      await api(`/${run.run_id}/${turn.post}`, { method: "POST", body: JSON.stringify({ answers }) });
+      await api(`/${run.run_id}?wait=50`);
+      continue;
+    }
     const events = [];
     const open = agent.pendingInterrupts;
     const resume = turn.say ? undefined : buildResumeArray(open, Object.fromEntries(open.map(({ id }) => [id, turn])));

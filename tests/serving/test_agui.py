@@ -9,9 +9,9 @@ from serving.desk import desk, refund
 from serving.hosting import TOKENS, frames, refusal, served
 from serving.paced import RESET, PacedModel
 
-from retinue import Agent, ErrorPolicy, ModelError, ModelResponse, Parallel, ToolCall, workflow
+from retinue import Agent, ErrorPolicy, ModelError, ModelResponse, Parallel, ToolCall, tool, workflow
 from retinue.core.messages import Reasoning
-from retinue.testing import ScriptedModel
+from retinue.testing import ScriptedModel, call
 
 MODULES = TOOLS / "node" / "node_modules"
 
@@ -92,6 +92,47 @@ def test_the_real_client_is_left_with_the_truth_after_resets_and_retries():
     assert (turn["state"], of_type(turn, "CUSTOM")[0]["name"]) == ({"stage": "done"}, "progress")
 
 
+@pytest.mark.parametrize(
+    ("elsewhere", "entry", "outcome"),
+    [
+        ({"post": "cancel"}, {"status": "resolved", "payload": {"approved": True}}, "cancelled"),
+        ({"post": "cancel"}, {"status": "cancelled"}, "cancelled"),
+        ({"post": "resume", "answer": {"deny": "too much"}}, {"status": "cancelled"}, "success"),
+    ],
+)
+def test_the_real_client_gets_past_an_interrupt_that_was_settled_elsewhere(elsewhere, entry, outcome):
+    _, late, after = play(desk, {"say": "refund"}, elsewhere, entry, {"say": "thanks"})
+    assert late["events"][-1]["outcome"] == {"type": outcome}
+    assert after["result"] == "Desk: Billing: Clerk: thanks"
+
+
+def test_an_approved_call_that_failed_is_not_run_again_and_the_thread_can_go_on():
+    tries = []
+
+    @tool(requires_approval=True)
+    def pay() -> str:
+        """Pay."""
+        tries.append(1)
+        raise TimeoutError("the bank is slow")
+
+    approve = {"status": "resolved", "payload": {"approved": True}}
+    payer = Agent(name="payer", tools=[pay], model=ScriptedModel(call("pay"), "Hello."))
+    _, failed, again, dropped, after = play(
+        payer, {"say": "pay"}, approve, approve, {"status": "cancelled"}, {"say": "hi"}
+    )
+    assert failed["events"][-1] == again["events"][-1]
+    assert dropped["events"][-1]["outcome"] == {"type": "cancelled"}
+    assert (len(tries), after["result"]) == (1, "Hello.")
+
+
+def test_the_real_client_sees_the_state_emptied():
+    @workflow
+    async def cart(ctx, input):
+        ctx.state.clear() if input == "empty" else ctx.state.update(item=input)
+
+    assert [turn["state"] for turn in play(cart, {"say": "lamp"}, {"say": "empty"})] == [{"item": "lamp"}, {}]
+
+
 def post(api, run_id, text="refund", **fields):
     messages = [{"id": "m", "role": "user", "content": text}]
     return api.post("/ag-ui", json={"threadId": "t", "runId": run_id, "messages": messages, **fields})
@@ -133,4 +174,13 @@ def test_a_plain_message_answers_the_threads_question(api):
     post(api, "r1", "question")
     events = sent(post(api, "r2", "A-9"))
     assert events[-1]["result"] == "Desk: Billing: Clerk: A-9"
-    assert "TOOL_CALL_START" not in [event["type"] for event in events]
+    for stream in (events, sent(post(api, "r2", "A-9"))):
+        assert "TOOL_CALL_START" not in [event["type"] for event in stream]
+        assert stream[-1] == events[-1]
+
+
+def test_a_denial_that_comes_too_late_is_refused(api):
+    (interrupt,) = sent(post(api, "r1"))[-1]["outcome"]["interrupts"]
+    api.answer(api.settled("r1"), True)
+    resume = [{"interruptId": interrupt["id"], "status": "resolved", "payload": {"approved": False}}]
+    assert refusal(post(api, "r2", resume=resume)) == (422, "invalid_request")

@@ -12,6 +12,7 @@ from retinue.core.events import Event, RunPausedEvent
 from retinue.core.files import File
 from retinue.core.messages import Message
 from retinue.core.pauses import Request
+from retinue.engine.result import RunResult
 from retinue.server.agui_events import Translator
 from retinue.server.conversation import file_at, inline_file, run_input
 from retinue.server.problems import invalid
@@ -20,6 +21,8 @@ from retinue.server.service import Caller, CurrentCaller
 from retinue.server.sse import DESCRIPTION, EventStream, frame
 
 router = APIRouter(tags=["AG-UI"])
+
+_RECENT_RUNS = 5
 
 
 class _Wire(BaseModel):
@@ -63,18 +66,26 @@ class RunAgentInput(_Wire):
 @router.post("/ag-ui", summary="Run over AG-UI", response_class=Response, responses=DESCRIPTION)
 async def run_ag_ui(caller: CurrentCaller, body: RunAgentInput) -> EventStream:
     """Starts a run with the last user message, or resumes the thread's run, and streams AG-UI events."""
-    run_id, seen = await (_resume if body.resume else _start)(caller, body)
+    session_id = await caller.session_id(body.thread_id)
+    recent = await caller.runner.runs_async(user_id=caller.user_id, session_id=session_id, limit=_RECENT_RUNS)
+    run_id, seen = await (_resume(caller, body, recent) if body.resume else _start(caller, body))
     transcript = [message.model_dump(by_alias=True, exclude_unset=True) for message in body.messages]
     translator = Translator(body.thread_id, body.run_id, transcript, seen)
+    # An error leaves a client's interrupts open, so cancelling them must end in something else.
+    failed = any(run.run_id == run_id and run.status == "failed" for run in recent)
+    given_up = failed and any(entry.status == "cancelled" for entry in body.resume or ())
 
     async def frames() -> AsyncGenerator[bytes, None]:
         yield frame(translator.start())
+        if given_up:
+            yield frame(translator.give_up())
+            return
         async with aclosing(caller.follow(run_id, seen[-1].seq if seen else 0)) as events:
             async for event in events:
                 if translated := translator.translate(event):
                     yield b"".join(map(frame, translated))
         result = await caller.runner.get_async(run_id, user_id=caller.user_id)
-        yield b"".join(map(frame, translator.finish(result)))
+        yield b"".join(map(frame, translator.finish(result, had_state=any(run.state for run in recent))))
 
     return EventStream(frames(), caller.service, lambda error: frame({"type": "RUN_ERROR", **error}))
 
@@ -85,32 +96,39 @@ async def _start(caller: Caller, body: RunAgentInput) -> tuple[str, list[Event]]
     if not said or said[-1].role != "user":
         raise invalid("messages: The last one must be the user's, unless `resume` answers an interrupt.")
     input = await run_input(caller, list(map(_message, said)), body.thread_id)
-    session_id = await caller.session_id(body.thread_id)
-    paused = await caller.runner.runs_async(user_id=caller.user_id, session_id=session_id, status="paused", limit=1)
-    seen = await caller.runner.events_async(paused[0].run_id, user_id=caller.user_id) if paused else []
     run = await caller.start(input, session_id=body.thread_id, run_id=body.run_id)
-    # A message that answers the thread's open question goes on with that run.
-    answered = paused and paused[0].run_id == run.run_id != await caller.run_id(body.run_id)
-    return run.run_id, seen if answered else []
+    # A message that answered the thread's question points to that run, and to the event at which it was waiting.
+    message = await caller.runner._host.store.get(await caller.run_id(body.run_id))
+    if message is None or not message.alias:
+        return run.run_id, []
+    stored = await caller.runner.events_async(run.run_id, user_id=caller.user_id)
+    return run.run_id, [event for event in stored if event.seq <= int(message.outcome or 0)]
 
 
-async def _resume(caller: Caller, body: RunAgentInput) -> tuple[str, list[Event]]:
+async def _resume(caller: Caller, body: RunAgentInput, recent: list[RunResult[Any]]) -> tuple[str, list[Event]]:
     entries = {entry.interrupt_id: entry for entry in body.resume or ()}
-    session_id = await caller.session_id(body.thread_id)
     # Not only a paused run: the client may be sending its answers again, having lost the stream.
-    for run in await caller.runner.runs_async(user_id=caller.user_id, session_id=session_id, limit=5):
+    for run in recent:
         stored = await caller.runner.events_async(run.run_id, user_id=caller.user_id)
         for position, event in reversed(list(enumerate(stored, 1))):
             if not isinstance(event, RunPausedEvent) or event.parent_run_id:
                 continue
             asked = {request.id: request for request in event.pending}
             if entries.keys() <= asked.keys():
-                if any(entry.status == "cancelled" and asked[id].kind == "question" for id, entry in entries.items()):
-                    await caller.runner.cancel_async(run.run_id, user_id=caller.user_id)
-                elif run.status not in ("queued", "running"):
-                    await caller.resume(run, {id: _answer(asked[id], entry) for id, entry in entries.items()})
+                await _settle(caller, run, [(asked[id], entry) for id, entry in entries.items()])
                 return run.run_id, stored[:position]
     raise invalid(f"resume: This thread has no interrupts {', '.join(map(repr, entries))}.")
+
+
+async def _settle(caller: Caller, run: RunResult[Any], entries: list[tuple[Request, ResumeEntry]]) -> None:
+    """A client must address its interrupts until a run finishes, so it can always cancel one that is no longer open."""
+    dropped = [request for request, entry in entries if entry.status == "cancelled"]
+    if any(request.kind == "question" for request in dropped):
+        await caller.runner.cancel_async(run.run_id, user_id=caller.user_id)
+    elif run.status in ("paused", "interrupted", "completed"):  # to resume a failed run would repeat its failed call
+        settled = {request.id for request in dropped} - {request.id for request in run.pending}
+        answers = {request.id: _answer(request, entry) for request, entry in entries if request.id not in settled}
+        await caller.resume(run, answers)
 
 
 def _answer(request: Request, entry: ResumeEntry) -> Any:

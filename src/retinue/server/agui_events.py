@@ -74,6 +74,9 @@ class Translator:
     def start(self) -> Wire:
         return {"type": "RUN_STARTED", **self._ids, "protocolVersion": "1.0"}
 
+    def give_up(self) -> Wire:
+        return {"type": "RUN_FINISHED", **self._ids, "outcome": {"type": "cancelled"}}
+
     def translate(self, event: events.Event) -> list[Wire]:
         return [{**wire, "timestamp": int(event.time * 1000)} for wire in self._translate(event)]
 
@@ -253,7 +256,7 @@ class Translator:
                 message, code = "It was stopped.", "cancelled"
         return {"type": "SUBAGENT_ERROR", "subagentRunId": id, "message": message, "code": code}
 
-    def finish(self, result: RunResult[Any]) -> Iterator[Wire]:
+    def finish(self, result: RunResult[Any], *, had_state: bool) -> Iterator[Wire]:
         for reply in self._replies.values():
             yield from self._settle(reply, "")
         for id in sorted(self._active):
@@ -266,7 +269,7 @@ class Translator:
         output = result.to_dict()["output"]
         if output is not None and as_text(output) != self._last_said:
             yield from self._settle(_Reply(f"{as_given(result.run_id)}:output", result.member, None), as_text(output))
-        if result.state:
+        if result.state or had_state:  # a member that keeps no state leaves the client's own alone
             yield {"type": "STATE_SNAPSHOT", "snapshot": result.state}
         outcome: Wire = {"type": "success" if result.status == "completed" else "cancelled"}
         if result.status == "paused":
