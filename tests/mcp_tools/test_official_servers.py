@@ -60,6 +60,22 @@ def test_an_image_from_server_filesystem_is_not_sent_again_as_text(tmp_path):
     assert seen.files[0].data == image and "AAAA" not in seen.text
 
 
+def test_a_file_is_what_its_content_says_whatever_the_server_calls_it(tmp_path):
+    files = {"photo.png": b"\xff\xd8\xff\xe0", "report.pdf": b"%PDF-1.7", "broken.png": b"<html>Not found</html>"}
+    for name, data in files.items():
+        (tmp_path / name).write_bytes(data)
+    server = MCPServer(command=need("mcp-server-filesystem"), args=[tmp_path])
+    agent = agent_with(server, [call("read_media_file", path=str(tmp_path / name)) for name in files], "done")
+    agent.run("go")
+    seen = results(agent)
+    assert [[file.media_type for file in message.files] for message in seen] == [
+        ["image/jpeg"],
+        ["application/pdf"],
+        [],
+    ]
+    assert "cannot be shown" in seen[2].text
+
+
 @pytest.mark.parametrize(("transport", "path"), [("streamableHttp", "mcp"), ("sse", "sse")])
 def test_an_http_server_that_restarts_between_two_calls_is_joined_again(transport, path):
     port = free_port()

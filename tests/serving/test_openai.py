@@ -100,6 +100,14 @@ def test_in_a_session_a_question_is_the_reply_and_the_next_message_answers_it(ap
     assert len(api.ids()) == 1
 
 
+def test_an_image_goes_on_as_the_type_that_it_really_is():
+    model = ScriptedModel("A dot.")
+    url = "data:image/jpeg;base64," + base64.b64encode(b"\x89PNG\r\n").decode()
+    with served(Agent(name="desk", model=model)) as api:
+        chat(api, [{"type": "image_url", "image_url": {"url": url}}])
+    assert model.requests[0].messages[0].files[0].media_type == "image/png"
+
+
 def test_the_transcript_and_its_images_reach_the_model():
     model = ScriptedModel("A dot.")
     url = f"data:image/png;base64,{base64.b64encode(b'png').decode()}"

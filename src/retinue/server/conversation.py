@@ -7,15 +7,17 @@ from retinue.core.files import File
 from retinue.core.messages import Message
 from retinue.server.problems import invalid
 from retinue.server.service import Caller
+from retinue.tools.mcp.convert import viewable_type
 
 
 def inline_file(encoded: str, media_type: str, name: str | None = None) -> File:
     if not re.fullmatch(r"image/[\w.+-]+|application/pdf", media_type):
         raise invalid(f"A file must be an image or a PDF, not {media_type[:60]!r}.")
     try:
-        return File(media_type=media_type, data=base64.b64decode(encoded, validate=True), name=name)
+        data = base64.b64decode(encoded, validate=True)
     except ValueError:
         raise invalid("A file's data is not base64.") from None
+    return File(media_type=viewable_type(data) or media_type, data=data, name=name)
 
 
 def file_at(url: str, media_type: str, name: str | None = None) -> File:

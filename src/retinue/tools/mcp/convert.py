@@ -3,6 +3,7 @@
 import base64
 import binascii
 import json
+import re
 import zlib
 from collections import Counter
 from collections.abc import Sequence
@@ -18,7 +19,13 @@ from retinue.tools.mcp.endpoint import Endpoint
 if TYPE_CHECKING:
     from mcp import types
 
-_VIEWABLE = ("image/png", "image/jpeg", "image/gif", "image/webp", "application/pdf")
+_VIEWABLE = {
+    "image/png": rb"\x89PNG",
+    "image/jpeg": rb"\xff\xd8\xff",
+    "image/gif": rb"GIF8",
+    "image/webp": rb"(?s)RIFF....WEBP",
+    "application/pdf": rb"%PDF",
+}
 
 
 def mend(result: dict[str, Any]) -> None:
@@ -108,14 +115,19 @@ def _part(block: "types.ContentBlock") -> str | File:
     return _binary(resource.blob, resource.mime_type or "application/octet-stream", resource.uri.rpartition("/")[2])
 
 
+def viewable_type(data: bytes) -> str | None:
+    """Labels often come from a file's name, and a provider refuses every request that holds a mislabelled file."""
+    return next((media_type for media_type, start in _VIEWABLE.items() if re.match(start, data)), None)
+
+
 def _binary(encoded: str, media_type: str, name: str | None) -> str | File:
-    media_type = media_type.partition(";")[0].strip().lower().replace("image/jpg", "image/jpeg")
+    media_type = media_type.partition(";")[0].strip().lower()
     try:
         data = base64.b64decode(encoded)
     except (binascii.Error, ValueError):
         return f"[The tool returned {media_type} data that is not valid base64.]"
-    if media_type in _VIEWABLE and data:
-        return File(media_type=media_type, data=data, name=name or None)
     if media_type.startswith("text/") or media_type.endswith(("json", "xml")):
         return data.decode(errors="replace")
+    if real_type := viewable_type(data):
+        return File(media_type=real_type, data=data, name=name or None)
     return f"[The tool returned {len(data)} bytes of {media_type}, which cannot be shown.]"
