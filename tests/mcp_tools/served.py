@@ -5,7 +5,7 @@ import os
 
 from pydantic import BaseModel
 
-from retinue import Agent, tool, workflow
+from retinue import Agent, File, tool, workflow
 from retinue.testing import ScriptedModel, call
 
 print("noise on import")
@@ -68,6 +68,20 @@ packer = Agent(
     output_type=Line,
     model=ScriptedModel(respond=lambda request: '{"item": "box", "count": 2}'),
 )
+
+
+CHART = File(media_type="image/png", data=b"\x89PNG chart")
+
+
+@workflow
+async def report(ctx, input):
+    pdf = File(media_type="application/pdf", data=b"%PDF sales", name="sales report.pdf")
+    return ["Sales rose.", CHART, pdf, File(media_type="image/png", url="http://127.0.0.1:1/map.png")]
+
+
+@workflow
+async def chart(ctx, input) -> File:
+    return CHART
 
 
 @workflow

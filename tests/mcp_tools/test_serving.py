@@ -105,6 +105,20 @@ def test_declared_types_become_the_tools_schemas():
     asyncio.run(main())
 
 
+@pytest.mark.parametrize(
+    ("member", "text", "files"),
+    [
+        ("report", "Sales rose.\n[Link to file at http://127.0.0.1:1/map.png]", [b"\x89PNG chart", b"%PDF sales"]),
+        ("chart", "", [b"\x89PNG chart"]),
+    ],
+)
+def test_files_in_an_output_reach_the_calling_model_as_files(member, text, files):
+    agent = agent_with(MCPServer(command=RETINUE, args=arguments(member)), call(member, task="go"), "done")
+    agent.run("go")
+    (seen,) = results(agent)
+    assert (seen.text, [file.data for file in seen.files]) == (text, files)
+
+
 @ERAS
 def test_the_clients_user_is_asked_for_an_approval(mode):
     replies = [

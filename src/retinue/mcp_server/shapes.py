@@ -1,10 +1,13 @@
 """A member's input and output as an MCP tool's arguments and result. MCP wants each to be a JSON object."""
 
+import base64
 from typing import Any
+from urllib.parse import quote
 
 from mcp import types
 
 from retinue.core.errors import ToolError
+from retinue.core.files import File
 from retinue.core.jsonio import as_text
 from retinue.core.validation import explain, validate
 from retinue.core.values import to_json
@@ -37,16 +40,32 @@ class Output:
     def __init__(self, member: Member[Any]) -> None:
         self._key: str | None = None
         self.schema: dict[str, Any] | None = None
-        if member.output_type not in (None, str):
+        if member.output_type not in (None, str, File):
             typed = object_schema(member.name, "output_type", member.output_type, "result")
             self._key, self.schema = typed.wrapper, typed.schema
 
     def write(self, output: object) -> types.CallToolResult:
+        parts = output if isinstance(output, list | tuple) else [output]
+        if self.schema is None and any(isinstance(part, File) for part in parts):
+            return types.CallToolResult(content=[_block(part) for part in parts])
         data = to_json(output)
         result = text_result(as_text(data))
         if self._key or isinstance(data, dict):
             result.structured_content = _encodable({self._key: data} if self._key else data)
         return result
+
+
+def _block(part: object) -> types.ContentBlock:
+    if not isinstance(part, File):
+        return types.TextContent(text=encodable(as_text(to_json(part))))
+    name = encodable(part.name or "file")
+    if part.data is None:
+        return types.ResourceLink(name=name, uri=encodable(part.url or ""), mime_type=part.media_type)
+    encoded = base64.b64encode(part.data).decode()
+    if part.media_type.startswith("image/"):
+        return types.ImageContent(data=encoded, mime_type=part.media_type)
+    blob = types.BlobResourceContents(uri=f"retinue:///{quote(name)}", blob=encoded, mime_type=part.media_type)
+    return types.EmbeddedResource(resource=blob)
 
 
 def text_result(text: str, *, error: bool = False) -> types.CallToolResult:
