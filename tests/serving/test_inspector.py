@@ -10,7 +10,7 @@ from serving.desk import desk, refund
 from serving.hosting import TOKENS, hosted, served, until
 from serving.paced import RESET, PacedModel
 
-from retinue import Agent, Runner, tool, workflow
+from retinue import Agent, File, Runner, tool, workflow
 from retinue.server import create_app
 from retinue.testing import ScriptedModel, call
 
@@ -152,6 +152,34 @@ def test_an_approval_shows_every_digit_of_a_large_integer(page):
         page.goto(f"{api.url}/#/runs/{api.start('go')}")
         expect(page.get_by_role("article")).to_contain_text("1234567890123456789")
         expect(step(page, "approve ban")).to_contain_text("account: 1234567890123456789")
+
+
+def test_a_file_is_named_and_not_spelt_out_but_an_approval_hides_nothing(page, tmp_path):
+    scan = File(media_type="image/png", data=b"\x89PNG", name="scan.png")
+    lookalike = {"media_type": "image/png", "data": "c2VjcmV0"}
+
+    @tool(requires_approval=True)
+    def upload(body: dict) -> str:
+        """Upload something."""
+        return "sent"
+
+    sender = Agent(name="sender", model=ScriptedModel(call("upload", body=lookalike), "Sent."), tools=[upload])
+
+    @workflow
+    async def post(ctx, input):
+        await ctx.call(sender, input)
+        return await ctx.step(lambda: scan)
+
+    with Runner(post, db=tmp_path / "runs.db") as runner:
+        run_id = runner.run(["Send this.", scan]).run_id
+    with served(post, tmp_path / "runs.db") as api:
+        page.goto(f"{api.url}/#/runs/{run_id}")
+        expect(page.get_by_role("article")).to_contain_text("c2VjcmV0")
+        page.get_by_role("button", name="Approve").click()
+        expect(page.get_by_label("Answer")).to_contain_text("scan.png (image/png)")
+        expect(page.get_by_role("treeitem").last).to_contain_text("scan.png (image/png)")
+        expect(page.get_by_label("Step details")).to_contain_text("scan.png (image/png)")
+        assert "iVBOR" not in page.locator("body").inner_text()
 
 
 def test_a_call_that_was_cut_off_is_shown_as_unknown_and_can_be_given_its_result(page, tmp_path):

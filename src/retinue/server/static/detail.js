@@ -1,7 +1,7 @@
 // Everything about the selected step.
 import { get, runPath } from "./api.js";
 import { badge, el, fill } from "./dom.js";
-import { cost, count, duration, moment, pretty, trail } from "./format.js";
+import { cost, count, duration, fileLabel, filesNamed, moment, pretty, trail } from "./format.js";
 import { nodeIcon } from "./timeline.js";
 import { elapsed } from "./trace.js";
 
@@ -79,12 +79,12 @@ function measures(node, time) {
 
 function contents(node) {
   return [
-    ["Input", node.input],
-    ["Output", node.output],
+    ["Input", filesNamed(node.input)],
+    ["Output", filesNamed(node.output)],
     ["Question", node.request?.question],
     ["Arguments", node.arguments],
-    ["Result", node.result],
-    [node.type === "request" ? "Answer" : "Content", node.value],
+    ["Result", filesNamed(node.result)],
+    [node.type === "request" ? "Answer" : "Content", filesNamed(node.value)],
     ["Reasoning", node.reasoning],
     ["Reply", node.text],
   ];
@@ -113,7 +113,7 @@ export function failure(error) {
 
 const toolCall = (call) => el("div.block.code", el("strong", call.name), " ", call.malformed ?? pretty(call.arguments));
 
-const file = (item) => el("span.chip", `${item.name ?? item.url ?? "file"} (${item.media_type})`);
+const file = (item) => el("span.chip", fileLabel(item));
 
 function message(item) {
   const who = [item.role, item.tool || item.author, item.is_error && "error"].filter(Boolean).join(" · ");

@@ -32,11 +32,24 @@ export function cost(dollars) {
 
 export const pretty = (value) => (typeof value === "string" ? value : JSON.stringify(value ?? null, null, 2));
 
+export const fileLabel = (file) => `${file.name ?? file.url ?? "file"} (${file.media_type})`;
+
+const FILE_FIELDS = new Set(["media_type", "data", "url", "name"]);
+
+/** `value` with each file's label in place of its bytes. Not for arguments: an approval must hide nothing. */
+export function filesNamed(value) {
+  if (Array.isArray(value)) return value.map(filesNamed);
+  if (value == null || Object.getPrototypeOf(value) !== Object.prototype) return value;
+  const isFile = value.media_type && typeof value.data === "string" && Object.keys(value).every((key) => FILE_FIELDS.has(key));
+  return isFile ? fileLabel(value) : Object.fromEntries(Object.entries(value).map(([key, item]) => [key, filesNamed(item)]));
+}
+
 /** One short line. Of a conversation, it shows the last message. */
 export function gist(value) {
   if (value == null) return "";
   if (Array.isArray(value) && value.at(-1)?.role) return gist(value.at(-1).text);
-  return (typeof value === "string" ? value : JSON.stringify(value)).slice(0, 240).replace(/\s+/g, " ");
+  const shown = filesNamed(value);
+  return (typeof shown === "string" ? shown : JSON.stringify(shown)).slice(0, 240).replace(/\s+/g, " ");
 }
 
 export const argumentsGist = (values) =>

@@ -3,7 +3,7 @@ import { changed, follow, get, poll, post, remove, runPath } from "./api.js";
 import { composer, startRun } from "./compose.js";
 import { Detail, block, failure } from "./detail.js";
 import { action, badge, dialog, el, fill, refill } from "./dom.js";
-import { cost, count, duration, gist } from "./format.js";
+import { cost, count, duration, filesNamed, gist } from "./format.js";
 import { showRequests, whyNot } from "./requests.js";
 import { Timeline } from "./timeline.js";
 import { Trace, elapsed } from "./trace.js";
@@ -115,6 +115,6 @@ function headingOf(info, run) {
 }
 
 function outcomeOf(run) {
-  if (run.status === "completed") return el("section", { "aria-label": "Answer" }, el("h3", "Answer"), block(run.output));
+  if (run.status === "completed") return el("section", { "aria-label": "Answer" }, el("h3", "Answer"), block(filesNamed(run.output)));
   return run.error && el("section", { "aria-label": "Failure" }, failure(run.error));
 }
