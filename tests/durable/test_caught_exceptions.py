@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+from dataclasses import dataclass
 
 import pytest
 from durable.support import approve
@@ -28,7 +29,36 @@ def fail_a_command():
     subprocess.run([sys.executable, "-c", "raise SystemExit('no')"], check=True, capture_output=True)
 
 
+@dataclass(frozen=True)
+class Frozen(Exception):
+    code: int
+
+
+class Problems(Exception):
+    def __len__(self):  # so it is false
+        return 0
+
+
+def raising(make):
+    def fail():
+        raise make()
+
+    return fail
+
+
+def several():
+    return ExceptionGroup("fetch", [KeyError(1), ExceptionGroup("retry", [Declined(402, {}), ValueError("no")])])
+
+
+def read_group(group):
+    first, inner = group.exceptions
+    return [str(group), repr(first), inner.exceptions[0].code, repr(group.subgroup(ValueError))]
+
+
 CASES = [
+    (raising(lambda: Frozen(7)), Frozen, lambda error: error.code),
+    (raising(lambda: Problems("none")), Problems, str),
+    (raising(several), ExceptionGroup, read_group),
     (decline, Declined, lambda error: [error.code, str(error)]),
     (lambda: open("missing.txt"), FileNotFoundError, lambda error: [error.errno, error.filename, str(error)]),  # noqa: SIM115
     (lambda: {}[5], KeyError, lambda error: [error.args[0], str(error)]),

@@ -29,8 +29,14 @@ def simple_attributes(error: BaseException | None) -> Any:
     slots = [n for kind in type(error).__mro__ for n, d in vars(kind).items() if type(d) is types.MemberDescriptorType]
     found = {name: value for name in ("args", *slots) if (value := getattr(error, name, None)) is not None}
     found.update(vars(error))
+    kept = {name: item for name, item in found.items() if name[0] != "_" and _is_simple(item)}
+    if isinstance(error, ExceptionGroup):  # `except*` goes by what is in it
+        kept["exceptions"] = [
+            [type(inner).__module__, type(inner).__name__, str(inner), simple_attributes(inner)]
+            for inner in error.exceptions
+        ]
     with contextlib.suppress(Unstorable):
-        return freeze({name: item for name, item in found.items() if name[0] != "_" and _is_simple(item)})
+        return freeze(kept)
 
 
 def _is_simple(value: object) -> bool:
@@ -53,17 +59,24 @@ def rebuild(kind: type[Exception], text: str, attributes: Any) -> Exception:
 
 
 def _filled(kind: Any, text: str, attributes: Any) -> Exception:
-    error: Exception = kind.__new__(kind)
-    error.args = (text,) if text else ()
-    with contextlib.suppress(LookupError, ValueError):  # an enum's class may be gone
-        for name, value in (thaw(*attributes) if attributes else {}).items():
-            with contextlib.suppress(AttributeError):  # read-only
-                setattr(error, name, value)
+    try:
+        found = thaw(*attributes) if attributes else {}
+    except (LookupError, ValueError):  # an enum's class may be gone
+        found = {}
+    error: Exception
+    if issubclass(kind, ExceptionGroup) and "exceptions" in found:
+        inner = [rebuild(class_named(module, name) or Exception, *rest) for module, name, *rest in found["exceptions"]]
+        error = BaseExceptionGroup.__new__(kind, found["message"], inner)
+    else:
+        error = kind.__new__(kind)
+    for name, value in {"args": (text,) if text else (), **found}.items():
+        with contextlib.suppress(AttributeError):  # read-only
+            object.__setattr__(error, name, value)  # as it may be frozen
     try:
         str(error)
     except Exception:  # it is worded from attributes that were not stored
         error = _filled(_plainly_worded(kind), text, attributes)
-        error.args = (text,)
+        object.__setattr__(error, "args", (text,))
     return error
 
 

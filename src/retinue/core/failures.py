@@ -31,7 +31,7 @@ def describe(error: BaseException) -> str:
 
 
 def failure_of(error: RunError) -> Failure:
-    cause = error if isinstance(error, LimitError | StuckError) else error.__cause__ or error
+    cause = error if isinstance(error, LimitError | StuckError) or error.__cause__ is None else error.__cause__
     plain = len(cause.args) == 1 and isinstance(cause.args[0], str)
     return Failure(
         path=error.path,

@@ -124,7 +124,7 @@ async def _call(activity: Activity, function: Callable[..., Any], args: Any, dea
         if not outcome.done():
             raise
     result, error = outcome.result()
-    if error:
+    if error is not None:
         raise RuntimeError("the function raised StopIteration") if isinstance(error, StopIteration) else error
     return await result if inspect.isawaitable(result) else result
 
