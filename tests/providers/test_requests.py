@@ -10,11 +10,11 @@ import msgspec
 import pytest
 from providers.dialects import says
 from providers.rules import assert_valid
-from providers.server import CLASSES, Recorder, complete
+from providers.server import CLASSES, Recorder, Reply, complete
 from pydantic import BaseModel, Field
 
 from retinue import File, Message, ToolCall
-from retinue.core.messages import ToolSpec
+from retinue.core.messages import Reasoning, ToolSpec
 
 WEATHER = ToolSpec("weather", "The weather.", {"type": "object", "properties": {"city": {"type": "string"}}})
 PNG = File(media_type="image/png", data=b"\x89PNG")
@@ -289,3 +289,29 @@ def test_deepseek_does_not_think_when_a_call_is_forced(server, reasoning, choice
         assert body["tool_choice"] and body["thinking"] == {"type": "disabled"} and "reasoning_effort" not in body
     else:
         assert body.get("thinking") == (reasoning and {"type": "enabled"})
+
+
+@pytest.mark.parametrize("more", [{"required": []}, {"allOf": [{}]}])
+def test_a_tool_without_arguments_has_no_empty_list_of_required_ones(server, api, more):
+    schema = {"type": "object", "properties": {}}
+    assert parameters_sent(server, api, {**schema, **more}) == schema
+
+
+@pytest.mark.parametrize(
+    ("provider", "form", "complaint"),
+    [
+        ("groq", "reasoning", "messages[2].reasoning: reasoning is not supported with this model"),
+        ("groq", "reasoning", "'messages.2' : property 'reasoning' is unsupported"),
+        ("mistral", "chunk", "Reasoning input is not enabled for this model"),
+    ],
+)
+@pytest.mark.parametrize("before", [[], [Message("assistant", "One moment.")]], ids=["alone", "merged"])
+def test_a_model_that_takes_no_reasoning_is_asked_again_without_its_siblings(server, provider, form, complaint, before):
+    def answer(seen):
+        return Reply({"error": {"message": complaint}}, 400) if b"Hm." in seen.raw else says("openai-chat", "Hi")(seen)
+
+    model = server.model("openai-chat", answer, provider=provider)
+    thought = Reasoning("Hm.", model._codec._tag, {"form": form})
+    messages = [Message("user", "a"), *before, Message("assistant", "b", reasoning=(thought,)), Message("user", "c")]
+    assert complete(model, messages).text == complete(model, messages).text == "Hi"
+    assert len(server.requests) == 3

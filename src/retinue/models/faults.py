@@ -34,7 +34,10 @@ _CONTEXT = (
 )
 _CREDIT = r"insufficient[_ ](quota|balance|credits)|credit balance is too low|billing_(error|hard_limit)"
 _FILTER = r"content[_ ]filter|content_policy|content management policy|invalid_prompt|requires moderation"
-_STALE = r"invalid .?signature|thought.signature|encrypted.content|of type 'reasoning'|thinking.* cannot be modified"
+_STALE = (
+    r"invalid .?signature|thought.signature|encrypted.content|of type 'reasoning'|thinking.* cannot be modified"
+    r"|reasoning input|\breasoning'? is (not |un)supported"
+)
 _SCHEMA = r"schema|grammar|response.(format|mime)|structured output|output_config"
 _SLIPS = r"tool_use_failed|json_validate_failed|output_parse_failed"
 # The status that an error inside a 200 reply would have had, going by its type.
@@ -70,7 +73,7 @@ class Fault(Exception):
 
     @property
     def blames_reasoning(self) -> bool:
-        """Whether the provider refused its own earlier reasoning, as it may once the prompt before it has changed."""
+        """Whether the provider refused its own earlier reasoning, as it may once the prompt or model has changed."""
         return self.kind == "bad_request" and re.search(_STALE, self.detail[:2000].lower()) is not None
 
     @property

@@ -90,6 +90,7 @@ class Codec(ABC):
         if provider == "openrouter":
             self._tag += f"/{name.partition('/')[0]}"
         self._list_tag = f"{self._tag} list"
+        self._forgotten_tag = f"{self._tag} forgotten"
 
     @classmethod
     def check(cls, owner: str, provider: str, settings: Settings) -> None:
@@ -132,6 +133,7 @@ class Codec(ABC):
         for message in messages:
             if message.reasoning:
                 message._wire[self._tag] = self._message(msgspec.structs.replace(message, reasoning=()))
+                message._wire[self._forgotten_tag] = True
             message._wire.pop(self._list_tag, None)
         return before != self._encoded_messages(messages)
 

@@ -104,7 +104,7 @@ class ChatCodec(Codec):
         if not messages or messages[-1].role == "assistant":
             messages = [*messages, CONTINUE]  # some servers would go on with the last message instead of answering
         if self._host.alternates:
-            messages = _alternating(messages)
+            messages = _alternating(messages, self._forgotten_tag)
         encoded = self._encoded_messages(messages)
         if self._provider == "mistral" or any(map(_files_of, messages)):
             encoded = self._bridged(messages, encoded)
@@ -203,12 +203,13 @@ def _restore(fields: dict[str, Any], text: str, data: dict[str, Any]) -> None:
         fields[form] = text
 
 
-def _alternating(messages: list[Message]) -> list[Message]:
+def _alternating(messages: list[Message], forgotten_tag: str) -> list[Message]:
     result: list[Message] = []
     for message in messages:
         if result and result[-1].role == message.role != "tool":
             last = result.pop()
             text = "\n\n".join(filter(None, (last.text, message.text)))
-            message = replace(message, text=text, files=last.files + message.files)
+            reasoning = () if forgotten_tag in message._wire else message.reasoning
+            message = replace(message, text=text, files=last.files + message.files, reasoning=reasoning)
         result.append(message)
     return result

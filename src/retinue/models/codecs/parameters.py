@@ -15,6 +15,8 @@ _NESTED = *_BRANCHING, "items", "prefixItems", "additionalProperties", "not", "i
 
 def portable(schema: dict[str, Any]) -> dict[str, Any]:
     result: dict[str, Any] = _with_items(schema if _NOT_AT_THE_TOP.isdisjoint(schema) else _flattened(schema))
+    if result.get("required") == []:  # Groq refuses it of a tool with no arguments
+        del result["required"]
     return result
 
 
