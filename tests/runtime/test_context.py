@@ -1,5 +1,6 @@
 import asyncio
 import copy
+import dataclasses
 import datetime
 import json
 import logging
@@ -241,3 +242,19 @@ def test_overlapping_users_of_one_agent_see_nothing_of_each_other():
         return [json.loads(result.output) for result in await asyncio.gather(*runs)]
 
     assert asyncio.run(main()) == [[{f"u{n}": n}, n] for n in range(20)]
+
+
+def test_asdict_copies_parts_of_the_state_as_ordinary_containers():
+    @dataclasses.dataclass
+    class Cart:
+        lines: list
+
+    @workflow
+    async def flow(ctx, input):
+        ctx.state["lines"] = [{"item": "tea"}]
+        copied = dataclasses.asdict(Cart(ctx.state["lines"]))
+        copied["lines"].append(copied["lines"][0]["item"])
+        return copied
+
+    result = flow.run("go")
+    assert (result.output, result.state) == ({"lines": [{"item": "tea"}, "tea"]}, {"lines": [{"item": "tea"}]})

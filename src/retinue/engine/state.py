@@ -124,10 +124,10 @@ class State:
     def track(self, value: Any, parent: Any, key: Any) -> Any:
         tracked: _Dict | _List
         if isinstance(value, dict):
-            tracked = _Dict()
+            tracked = dict.__new__(_Dict)
             dict.update(tracked, {k: self.track(item, tracked, k) for k, item in value.items()})
         elif isinstance(value, list):
-            tracked = _List()
+            tracked = list.__new__(_List)
             list.extend(tracked, [self.track(item, tracked, "") for item in value])
         else:
             return value
@@ -196,6 +196,10 @@ class _Node:
     _state: State
     _parent: Any
     _key: Any
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Any:
+        """`type(value)(items)`, which is how `dataclasses.asdict` copies, gives an ordinary container."""
+        return (dict if issubclass(cls, dict) else list)(*args, **kwargs)
 
     def _path(self) -> Path | None:
         """Where this container is in the state, or None once it has been taken out."""
