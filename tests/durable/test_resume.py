@@ -1,6 +1,7 @@
 import asyncio
 import sqlite3
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import dataclass
 from datetime import date
@@ -440,3 +441,33 @@ def test_a_delegation_that_a_hook_stood_in_for_stays_blocked_in_a_fork(make):
     [started] = [event for event in runner.events(run_id) if isinstance(event, events.ToolCallStartedEvent)]
     assert runner.fork(run_id, at=started.seq).output == "all done"
     assert results(runner.member.model.requests[-1].messages) == ["Not allowed."] and not clerk.model.requests
+
+
+def test_state_written_from_a_tools_own_thread_is_stored_with_that_tool(make):
+    both = asyncio.Barrier(2)
+
+    async def collect(ctx: Context, item: str) -> None:
+        await both.wait()
+        await asyncio.get_running_loop().run_in_executor(None, lambda: ctx.state.update({item: True}))
+        await both.wait()
+        if item == "bad":
+            raise ValueError(item)
+
+    replies = [call("collect", item="tea"), call("collect", item="bad")], call("pay", amount=1), "done"
+    runner = make(agent(*replies, tools=[collect, payer([], requires_approval=True)], on_error="ignore"))
+    assert approve(runner, runner.run("go")).state == {"tea": True}
+
+
+def test_state_written_from_a_steps_own_threads_survives_a_resume(make):
+    @workflow
+    async def flow(ctx, input):
+        def collect():
+            with ThreadPoolExecutor() as pool:
+                list(pool.map(ctx.state.setdefault("items", []).append, [1, 2]))
+
+        await ctx.step(collect)
+        await ctx.ask("Go on?")
+        return sorted(ctx.state["items"])
+
+    runner = make(flow)
+    assert approve(runner, runner.run("go"), "yes").output == [1, 2]

@@ -83,6 +83,8 @@ class Step(Activity):
 
     @property
     def state(self) -> dict[str, Any]:
+        if current_writer.get() is None:
+            self.tree.state.lend(self)
         state: dict[str, Any] = self.tree.state.root["state"]
         return state
 

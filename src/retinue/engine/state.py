@@ -7,10 +7,11 @@ a resume reaches that step.
 
 import bisect
 import threading
+import weakref
 from collections.abc import Callable, Iterable
 from contextvars import ContextVar
 from operator import attrgetter
-from typing import Any, Literal, Protocol, Self
+from typing import Any, Literal, Protocol, Self, cast
 
 from msgspec import Struct
 
@@ -47,6 +48,7 @@ class _Nobody:
     """Stands for the writer after the run has ended."""
 
     store = None
+    children = ()
 
     def wrote(self, write: Write) -> None:
         pass
@@ -63,14 +65,30 @@ class State:
         self.base = {"state": base, "scratch": {}}
         self.root: _Dict = self.track(self.base, None, "")
         self.lock = threading.RLock()
-        self._fallback: Writer = fallback or _Nobody()  # for a thread that a tool started itself, which has no context
+        self._fallback: Any = fallback or _Nobody()
+        self._lent: threading.local | None = None
         self._log: list[Write] = []
         self._replayed: set[Write] = set()
         self._clock = 0
 
     def writer(self) -> Writer:
         writer: Writer | None = current_writer.get()
-        return writer if writer is not None and writer.store is self else self._fallback
+        return writer if writer is not None and writer.store is self else self._writer_of_thread()
+
+    def lend(self, step: Any) -> None:
+        """A thread that users' code started has no context, but has reached the state through this step's `ctx`."""
+        with self.lock:
+            self._lent = self._lent or threading.local()
+            self._lent.step = weakref.ref(step)
+
+    def _writer_of_thread(self) -> Writer:
+        """The innermost step that is sure to be the one that a thread with no context works for."""
+        lent = getattr(self._lent, "step", None)
+        step = lent and lent()
+        writer: Any = self._fallback if step is None or step.stopped else step
+        while len(inner := list(writer.children)) == 1:
+            writer = inner[0]
+        return cast(Writer, writer)
 
     def record(self, write: Write) -> None:
         write.tick = self._clock = self._clock + 1
