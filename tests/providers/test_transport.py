@@ -209,6 +209,15 @@ def test_a_key_that_the_provider_echoes_reaches_no_error_and_no_log(server, api,
     assert KEY[:9] not in shown and "tok-98" not in shown and "\x1b" not in str(error)
 
 
+def test_a_key_in_the_query_or_among_cookies_is_hidden_as_it_was_sent(server):
+    def echo(seen):
+        return Reply(f"Cannot POST {seen.path} with {seen.headers['Cookie']}", 404)
+
+    url, headers = f"{server.url}/v1?api-version=7&key=K3Y%2FK3Y%2BK3Y", {"Cookie": "session=C00KIE; other=C00KIE2"}
+    message = str(failure(server.model(CHAT, echo, base_url=url, extra_headers=headers)))
+    assert "api-version=7&key=[hidden] with [hidden]; [hidden]" in message
+
+
 def test_a_redirect_is_not_followed(server, other):
     error = failure(server.model(CHAT, Reply("", 307, {"Location": other.url})))
     assert other.url in str(error) and not other.requests

@@ -156,9 +156,10 @@ class HostedModel(Model):
 
     def _secrets(self, headers: Mapping[str, str], route: "Route") -> set[str]:
         url = self._access[0]
-        named = [*headers.items(), *parse_qsl(url.query)]
+        named = [*headers.items(), *parse_qsl(url.query), *route.query]
         values = [value for name, value in named if any(word in name.lower() for word in _SECRET_WORDS)]
-        found = [*(value.rpartition(" ")[2] for value in values), url.password, *route.secrets]
+        tokens = [part.rpartition(" ")[2] for value in values for part in value.split("; ")]
+        found = [*tokens, url.password, *route.secrets]
         return {form for secret in found if secret for form in (secret, unquote(secret))}
 
 

@@ -36,6 +36,7 @@ class Route:
         self._origin = Origin(parsed.raw_host or "", parsed.port or 80, tls, proxy, proxy_tls)
         self._last_head: tuple[Mapping[str, str], bytes] = {}, b""
         self.secrets = [proxy.password, proxy.raw_password] if proxy else []
+        self.query = [pair.partition("=")[::2] for pair in parsed.raw_query_string.split("&")]  # as it is sent
 
     async def post(self, body: bytes, headers: Mapping[str, str], decoder: Decoder, sink: Sink | None) -> ModelResponse:
         """Raises Fault."""
