@@ -318,3 +318,11 @@ def test_a_call_that_falls_back_names_the_model_that_answered(traces):
         Agent(name="a", model=model).run("go")
     values = traces.one("chat asked").attributes
     assert (values["gen_ai.provider.name"], values["gen_ai.response.model"]) == ("gcp.gemini", "spare")
+
+
+def test_an_input_that_only_looks_like_messages_is_recorded_as_data(traces):
+    otel.instrument(traces.provider, content=True)
+    data = [{"role": "user", "files": [{"media_type": "image/png"}]}]
+    Agent(name="a", model=ScriptedModel("Hello.")).run(data)
+    (message,) = json.loads(traces.one("invoke_agent a").attributes["gen_ai.input.messages"])
+    assert json.loads(message["parts"][0]["content"]) == data

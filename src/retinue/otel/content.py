@@ -7,6 +7,7 @@ from typing import Any
 import msgspec
 
 from retinue.core import events
+from retinue.core.errors import ConfigError
 from retinue.core.events import Event, public_json
 from retinue.core.files import File
 from retinue.core.jsonio import as_text
@@ -51,7 +52,7 @@ def of(event: Event, request: ModelRequest | None) -> Values:
 
 def _input(value: object) -> list[_Json]:
     """An input of messages or files comes here as its messages' JSON."""
-    with contextlib.suppress(msgspec.ValidationError):
+    with contextlib.suppress(msgspec.ValidationError, ConfigError):
         if (
             isinstance(value, list)
             and value
