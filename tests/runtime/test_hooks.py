@@ -1,7 +1,7 @@
 import pytest
 from runtime.support import CONTAINERS, agent, of_type, sent, using
 
-from retinue import ErrorPolicy, Hooks, Message, ModelResponse, Pipeline, RunError, Runner, ToolError, tool
+from retinue import ErrorPolicy, Hooks, Message, ModelResponse, Pipeline, RunError, Runner, ToolError, tool, workflow
 from retinue.testing import call
 
 NAMES = ["before_run", "before_model", "after_model", "before_tool", "after_tool", "after_run"]
@@ -114,3 +114,25 @@ def test_a_retry_runs_a_failed_after_hook_again_and_not_the_call(name):
 def test_a_model_hook_that_returns_text_is_told_what_to_return():
     with pytest.raises(RunError, match=r"ModelResponse\(text="):
         agent("a", "x", hooks=[Hooks(after_model=lambda *_: "text")]).run("go")
+
+
+def redact(ctx, value):
+    value["card"] = "hidden"
+
+
+def test_an_input_that_a_hook_edits_in_place_is_the_same_after_a_resume():
+    @workflow(hooks=[Hooks(before_run=redact)])
+    async def flow(ctx, order):
+        await ctx.ask("Go on?")
+        return order
+
+    runner = Runner(flow)
+    paused = runner.run({"card": "4111"})
+    assert runner.resume(paused.run_id, answers={paused.pending[0].id: "yes"}).output == {"card": "hidden"}
+
+
+def test_edits_in_place_reach_an_agents_model_and_its_session():
+    clerk = agent("clerk", {"result": {"card": "4111"}}, output_type=dict)
+    runner = Runner(clerk, hooks=[Hooks(before_run=redact, after_run=redact)])
+    assert runner.run({"card": "4111"}, session_id="s").output == {"card": "hidden"}
+    assert [*sent(clerk), *[message.text for message in runner.history("s")]] == ['{"card":"hidden"}'] * 3

@@ -20,7 +20,7 @@ from retinue.core.usage import Usage
 from retinue.engine.activity import LEVELS_PER_TASK, Activity, caught_as, perform
 from retinue.engine.budget import Budget, Tally, tree_bounds
 from retinue.engine.checks import check_tree, toolsets_sharing_dependencies
-from retinue.engine.context import Step
+from retinue.engine.context import Step, fingerprint
 from retinue.engine.conversation import AFTER_RUN, Conversation, opening
 from retinue.engine.dependencies import provide
 from retinue.engine.effects import decide, frozen, restore, restored
@@ -355,8 +355,9 @@ class Scope(Step):
 
 async def _through(hooks: list[Any], value: Any, step: Step) -> Any:
     """Pass a value through hooks. Returns its replacement, or None if none gave one."""
-    changed = None
+    changed, before = None, None if type(value) is str else fingerprint(value)
     for hook in hooks:
         if (result := await invoke(hook, step, value)) is not None:
             value = changed = result
-    return changed
+    # An edit in place is stored too, or a replay and the session's history would not have it.
+    return value if changed is None and before and before != fingerprint(value) else changed
