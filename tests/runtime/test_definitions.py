@@ -1,4 +1,5 @@
 import copy
+import functools
 import socket
 
 import pytest
@@ -7,6 +8,7 @@ from runtime.support import CONTAINERS, agent
 from retinue import (
     Agent,
     ConfigError,
+    Context,
     ErrorPolicy,
     GroupChat,
     Handoff,
@@ -32,6 +34,10 @@ def plain(ctx, input): ...
 async def lonely(ctx): ...
 def method(self, city: str): ...
 def unknown(city: "Nowhere"): ...  # noqa: F821
+def prose(city: "the city's name"): ...  # noqa: F722
+def misspelt(city: "socket.sokcet"): ...
+def two_contexts(ctx, context: Context): ...
+async def swapped(text, ctx): ...
 def yields():
     yield "progress"
 
@@ -53,6 +59,16 @@ WRONG = {
     "'cities'.*Name each": lambda: tool(starred),
     "bound method": lambda: tool(method),
     "Nowhere": lambda: tool(unknown),
+    "'city'.*not a type": lambda: tool(prose),
+    "sokcet": lambda: tool(misspelt),
+    "'context'.*second": lambda: tool(two_contexts),
+    "'max'.*no signature": lambda: tool(max),
+    "name= and description= take text": lambda: tool(finish, description=["Finish."]),
+    "description= takes text": lambda: Agent(name="x", description=("Helps.",)),
+    "'finish' is already a tool": lambda: Agent(name="x", tools=[functools.partial(tool(finish), amount=1)]),
+    "@tool above": lambda: Agent(name="x", tools=[functools.cache(tool(finish))]),
+    "ctx first": lambda: workflow(swapped),
+    "takes an event": lambda: Runner(a).subscribe("audit", lambda ctx, event: None),
     "must return": lambda: tool(yields),
     "Did you mean 'requires_approval'": lambda: tool(require_approval=True),
     "seconds above 0": lambda: tool(finish, timeout=0),

@@ -136,3 +136,8 @@ def test_edits_in_place_reach_an_agents_model_and_its_session():
     runner = Runner(clerk, hooks=[Hooks(before_run=redact, after_run=redact)])
     assert runner.run({"card": "4111"}, session_id="s").output == {"card": "hidden"}
     assert [*sent(clerk), *[message.text for message in runner.history("s")]] == ['{"card":"hidden"}'] * 3
+
+
+def test_before_tool_that_returns_the_call_is_told_how_to_let_it_run():
+    with pytest.raises(RunError, match="Return None to let the tool run"):
+        using(look, hooks=[Hooks(before_tool=lambda ctx, call: call)]).run("go")

@@ -58,6 +58,8 @@ class Member(Generic[Output]):
         refuse_unknown(f"{type(self).__name__} {name!r}", options, MemberOptions, type(self).__init__)
         self.name = name
         self.description = options.get("description") or ""
+        if not isinstance(self.description, str):
+            raise ConfigError(f"{name}: description= takes text, not a {type(self.description).__name__}.")
         self.model = as_model(options.get("model"), name)
         self.dependencies = MappingProxyType(as_dependencies(options.get("dependencies")))
         self.hooks = as_hooks(options.get("hooks"))

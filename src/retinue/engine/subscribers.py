@@ -11,6 +11,7 @@ from typing import Any
 
 from retinue.core.errors import ConfigError, NotFoundError
 from retinue.core.events import Event
+from retinue.core.hooks import can_take
 from retinue.engine.blocking import block_on, is_blocked
 from retinue.engine.tree import log
 from retinue.tools.function import is_async
@@ -99,7 +100,7 @@ class Subscribers:
         self.current: tuple[_Subscriber, ...] = ()
 
     def add(self, name: str, callback: Callable[[Event], Any]) -> None:
-        if not callable(callback):
+        if not can_take(callback, 1):
             raise ConfigError(f"The subscriber {name!r} must be a function that takes an event.")
         subscriber = _Subscriber(name, callback)
         if self._by_id.setdefault(name, subscriber) is not subscriber:

@@ -7,7 +7,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from retinue.core import events as e
-from retinue.core.errors import RunError, ToolError
+from retinue.core.errors import ConfigError, RunError, ToolError
 from retinue.core.files import File
 from retinue.core.hooks import invoke
 from retinue.core.messages import ToolCall
@@ -159,7 +159,9 @@ class _ToolStep(Step):
     async def _hook(self, hook: Callable[..., Any], *result: Any) -> Any:
         shown = replace(self._asked, arguments=read_only(self._asked.arguments, "arguments"))
         try:
-            return await invoke(hook, self, shown, *result)
+            if isinstance(given := await invoke(hook, self, shown, *result), ToolCall):
+                raise ConfigError("It returned the call. Return None to let the tool run, or a result in its place.")
+            return given
         except Exception:
             self.label, self.in_tool_hook = f"a hook on the tool {shown.name!r} raised ", True
             raise

@@ -36,6 +36,8 @@ class Workflow(Member[Output]):
             raise ConfigError(
                 f"The workflow {name} must take two arguments, as in `async def {name}(ctx, input)`."
             ) from None
+        if parameter == "ctx":
+            raise ConfigError(f"The workflow {name} must take ctx first, as in `async def {name}(ctx, input)`.")
         self._body = body
         self.members = as_members(name, members, unique=False) if members else ()
         self.input_type = declared(body, signature.parameters[parameter].annotation)

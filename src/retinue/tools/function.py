@@ -46,8 +46,15 @@ def tool(function: Function | None = None, /, **options: Unpack[ToolOptions]) ->
         raise ConfigError(f"@tool has no option {option!r}.{suggestion(option, ToolOptions.__annotations__)}")
     if function is None:
         return lambda function: tool(function, **options)
-    if not callable(function) or isinstance(function, Tool | type):
+    if not callable(function) or isinstance(function, type):
         raise ConfigError(f"A tool must be a function, but {function!r} is a {type(function).__name__}.")
+    if isinstance(core := _unwrapped(function), Tool):
+        raise ConfigError(
+            f"{core.name!r} is already a tool, and wrapping it would drop its options. Put @tool above other "
+            "decorators, and make a partial of the plain function."
+        )
+    if not (isinstance(options.get("name") or "", str) and isinstance(options.get("description") or "", str)):
+        raise ConfigError("@tool's name= and description= take text.")
     inner = _innermost(function)
     name = safe_name(options.get("name") or getattr(function, "__name__", None) or _name_of(inner))
     if (timeout := options.get("timeout")) is not None and not (is_number(timeout, whole=False) and timeout > 0):
@@ -82,6 +89,11 @@ def _innermost(function: Function) -> Function:
     while isinstance(function, functools.partial):
         function = function.func
     return function if inspect.isroutine(function) or hasattr(function, "__wrapped__") else type(function).__call__
+
+
+def _unwrapped(function: Function) -> Function:
+    function = inspect.unwrap(function)
+    return _unwrapped(function.func) if isinstance(function, functools.partial) else function
 
 
 def _docstring_of(function: Function) -> str:
@@ -140,7 +152,11 @@ class _Signature:
         self.hints: dict[str, Any] = {}
         parameters: list[Parameter] = []
         bound = function.keywords if isinstance(function, functools.partial) else {}
-        for parameter in inspect.signature(function).parameters.values():
+        try:
+            signature = inspect.signature(function)
+        except ValueError:
+            raise ConfigError(f"The tool {name!r} has no signature. Call it from a function of your own.") from None
+        for parameter in signature.parameters.values():
             key, where = parameter.name, f"The parameter {parameter.name!r} of the tool {name!r}"
             if key in bound:
                 continue
@@ -150,6 +166,8 @@ class _Signature:
                 self.positional.append(key)
             hint = self._hint(parameter, where)
             if hint is Context or (typing.get_origin(hint) in _WRAPPERS and Context in typing.get_args(hint)):
+                if self.context:
+                    raise ConfigError(f"{where} is a second Context. Keep one.")
                 self.context = key
                 continue
             self.hints[key] = hint
@@ -165,8 +183,13 @@ class _Signature:
         if parameter.annotation is not parameter.empty:
             try:
                 return hint_of(self.function, parameter.annotation)
-            except NameError as error:
+            except (NameError, AttributeError) as error:
                 raise ConfigError(f"{where} has a type that cannot be found ({error}). Import it.") from error
+            except (SyntaxError, TypeError) as error:
+                raise ConfigError(
+                    f"{where} is annotated with {parameter.annotation!r}, which is not a type. To describe it, write "
+                    'Annotated[str, "text"].'
+                ) from error
         if parameter.name == "ctx":
             return Context
         if parameter.name in ("self", "cls"):
