@@ -471,3 +471,12 @@ def test_state_written_from_a_steps_own_threads_survives_a_resume(make):
 
     runner = make(flow)
     assert approve(runner, runner.run("go"), "yes").output == [1, 2]
+
+
+def test_what_an_approval_rule_wrote_survives_the_pause_that_it_caused(make):
+    def rule(ctx, amount):
+        ctx.state["flagged"] = [amount]
+        return True
+
+    runner = make(agent(call("pay", amount=5), "done", tools=[payer([], requires_approval=rule)]))
+    assert approve(runner, runner.run("go")).state == {"flagged": [5]}

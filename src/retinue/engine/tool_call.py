@@ -24,6 +24,7 @@ from retinue.tools.base import Tool
 
 APPROVAL = "~approval"
 _HOOKED = "~hooked"
+_RULE = "~rule"
 
 
 async def call_tool(
@@ -102,8 +103,10 @@ class _ToolStep(Step):
             async def apply_rule(step: Step) -> bool:
                 return bool(await invoke(rule, step, arguments))
 
-            if not await decide(self, "~rule", "requires_approval", apply_rule):
+            if not await decide(self, _RULE, "requires_approval", apply_rule):
                 return None
+        elif ruled := self.past_of(_RULE):
+            self.tree.state.replay(ruled.writes())
         answer = await ask_person(
             self, APPROVAL, "approval", tool=self._asked.name, arguments=copy_json(self._asked.arguments)
         )
