@@ -1,6 +1,8 @@
 import os
+import subprocess
 
 import pytest
+from programs import need
 from workspace_tools.support import agent, put, results, use
 
 from retinue import ConfigError, RetinueError, Team
@@ -246,3 +248,51 @@ def test_a_glob_may_have_braces_and_may_start_in_any_folder(root, glob, listed):
 def test_a_broken_link_is_not_suggested_in_its_own_place(root):
     (root / "link").symlink_to("gone")
     assert use(root, read("link")) == ["link is a link to a file that does not exist."]
+
+
+@pytest.mark.parametrize(
+    "rules",
+    [
+        "*\n!*/\n!*.py",
+        "data/**\n!data/keep",
+        "data/**\n!data/**/\n!keep",
+        "data/*\n!data/raw/",
+        "src/**/",
+        "lib/\n!src/",
+        "*/\n!src/",
+        "/*\n!/src",
+        "**/raw/**\n/a.py  \n#keep",
+        "**\n!a.py\n/\n!",
+        "keep/\nsrc/lib\n\\#x\nend\\ ",
+    ],
+)
+def test_what_is_ignored_is_what_git_ignores(root, rules):
+    names = (
+        "a.py",
+        "#x",
+        "end ",
+        "#keep",
+        "data/keep",
+        "data/x",
+        "data/raw/keep",
+        "data/raw/y",
+        "src/a.py",
+        "src/lib/b.py",
+    )
+    put(root, {**dict.fromkeys(names, ""), ".gitignore": rules})
+    git = [need("git"), "-C", root]
+    subprocess.run([*git, "init", "-q"], check=True)
+    kept = subprocess.check_output([*git, "ls-files", "--others", "--exclude-per-directory=.gitignore"], text=True)
+    assert use(root, call("list_files"))[0].splitlines() == sorted(kept.splitlines())
+
+
+def test_each_double_star_in_a_glob_may_stand_for_no_folder(root):
+    found = ["app/src/a.py", "app/src/deep/b.py", "src/c.py", "src/deep/d.py"]
+    put(root, dict.fromkeys([*found, "app/e.py"], ""))
+    assert use(root, call("list_files", path="**/src/**/*.py"))[0].split() == found
+
+
+@pytest.mark.parametrize("pattern", ["(?au)x", "(?V0)(?V1)x", "(" * 2000], ids=["flags", "versions", "depth"])
+def test_any_pattern_that_does_not_compile_is_taken_literally(root, pattern):
+    put(root, {"a": pattern})
+    assert use(root, call("search", pattern=pattern))[0].startswith("a:1: (")

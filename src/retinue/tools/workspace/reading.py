@@ -22,7 +22,7 @@ from retinue.tools.workspace.walk import Walk
 MAX_LISTED = 200
 MAX_WALKED = 50_000
 MAX_MATCHES = 100
-MAX_GLOBS = 100
+MAX_GLOBS = 200
 SEARCH_SECONDS = 20
 
 
@@ -94,7 +94,8 @@ def _matching(workspace: Workspace, path: str) -> Iterator[str]:
     rest = real.removeprefix(prefix)
     if not set("*?[{") & set(rest):
         raise not_found(workspace, path)
-    globs = [form for glob in islice(_alternatives(rest), MAX_GLOBS) for form in (glob, glob.replace("**/", ""))]
+    forms = (form for glob in _alternatives(rest) for form in _alternatives(glob.replace("**/", "{,*/}")))
+    globs = list(islice(forms, MAX_GLOBS))
     files = Walk(workspace).files(str(folder))
     return (found for found, _ in files if any(fnmatchcase(found.removeprefix(prefix), glob) for glob in globs))
 
@@ -125,7 +126,7 @@ def search(ctx: Context, pattern: str, path: str = ".") -> str:
     flags = regex.MULTILINE | (regex.IGNORECASE if pattern.islower() else 0)
     try:
         wanted = regex.compile(pattern, flags)
-    except regex.error:
+    except Exception:  # not always regex.error: clashing flags are a ValueError or a KeyError
         wanted = regex.compile(regex.escape(pattern), flags)  # such as "main(", which can only be meant literally
     found: list[str] = []
     try:

@@ -1,6 +1,7 @@
 """The files of a workspace that are worth looking at."""
 
 import os
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 
@@ -11,6 +12,10 @@ from retinue.tools.workspace.options import OWN_FOLDER, Workspace
 
 _CACHES = {"__pycache__", ".mypy_cache", ".pytest_cache", ".ruff_cache"}
 _SKIPPED = {OWN_FOLDER, ".git", ".hg", ".svn", ".tox", ".venv", "node_modules", *_CACHES}
+
+# pathspec lets a rule for a folder decide for all beneath it, where git asks anew about each entry: "!*/" would keep
+# every file, and "data/**" would drop data itself. So rules and paths get a last part that ties one to the other.
+_FILE, _FOLDER, _EITHER = "/\x01f", "/\x01d", "/\x01?"
 
 _Rules = list[tuple[str, GitIgnoreSpec]]
 
@@ -33,7 +38,9 @@ class Walk:
         for name in [] if start == "." else start.split("/"):
             rules = self._rules(prefix, rules)
             prefix += name + "/"
-        folders = [(prefix, [] if _is_ignored(prefix, rules) else rules)]
+            if _is_ignored(prefix, rules):
+                rules = []
+        folders = [(prefix, rules)]
         for prefix, outer in folders:
             rules = self._rules(prefix, outer)
             for entry in self._entries(prefix):
@@ -72,7 +79,17 @@ class Walk:
                 self.ignores[prefix] = disk.read(self._root, prefix + ".gitignore")[0].decode("utf-8-sig", "replace")
         if prefix not in self.ignores:
             return outer
-        return [(prefix, GitIgnoreSpec.from_lines(filter(_is_pattern, self.ignores[prefix].splitlines()))), *outer]
+        lines = map(_for_one_entry, filter(_is_pattern, self.ignores[prefix].splitlines()))
+        return [(prefix, GitIgnoreSpec.from_lines(filter(None, lines))), *outer]
+
+
+def _for_one_entry(line: str) -> str:
+    line = re.sub(r"(?<!\\) +$", "", line)
+    glob = line.removeprefix("!").removesuffix("/")
+    if not glob or line.startswith("#"):
+        return ""
+    glob = glob if "/" in glob else f"**/{glob}"
+    return "!" * line.startswith("!") + glob + "/*" * glob.endswith("/**") + (_FOLDER if line[-1] == "/" else _EITHER)
 
 
 def _is_pattern(line: str) -> bool:
@@ -84,6 +101,7 @@ def _is_pattern(line: str) -> bool:
 
 
 def _is_ignored(path: str, rules: _Rules) -> bool:
+    path = path[:-1] + _FOLDER if path.endswith("/") else path + _FILE
     for prefix, spec in rules:  # the innermost file that has an opinion decides
         if (ignored := spec.check_file(path.removeprefix(prefix)).include) is not None:
             return ignored
