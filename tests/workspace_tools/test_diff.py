@@ -161,3 +161,12 @@ def test_the_whole_diff_of_any_text_applies(root, length, kinds):
     patch = change.run("go", dependencies={"workspace": root}).output
     subprocess.run([need("git"), "apply"], input=patch.encode(), cwd=copy, check=True)
     assert (copy / "a").read_text() == (root / "a").read_text()
+
+
+def test_a_path_that_names_nothing_is_not_said_to_be_unchanged(root):
+    put(root, {"app.py": "", "gone": "x\n"})
+    workspace = Workspace(root, sandbox=False, approve_unsandboxed=True)
+    diffs = [call("diff", path=path) for path in ("b/app.py", "gone", "*.py", ".")]
+    _, mistyped, deleted, glob, _ = use(workspace, call("shell", command="echo x > app.py; rm gone"), diffs)
+    assert mistyped == "b/app.py does not exist. Did you mean app.py?"
+    assert "deleted file" in deleted and "does not exist" in glob

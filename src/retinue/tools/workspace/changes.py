@@ -13,6 +13,7 @@ from retinue.tools.workspace import disk
 from retinue.tools.workspace.baseline import MAX_FILES, Baseline, Change, Version
 from retinue.tools.workspace.hunks import hunks
 from retinue.tools.workspace.options import workspace_of
+from retinue.tools.workspace.reading import not_found
 from retinue.tools.workspace.text import MAX_OUTPUT, Text, clip, decode, lines_of, shown
 
 NO_CHANGES = "No changes."
@@ -71,6 +72,8 @@ def _report(ctx: Context, path: str, clipped: bool) -> str:
     except FileNotFoundError:
         raise ToolError("The copy of the workspace from the start of this run is gone, so there is no diff.") from None
     changes = [change for change in changes if within == "." or f"{change.path}/".startswith(f"{within}/")]
+    if not changes and not os.path.lexists(baseline.workspace._root / within):
+        raise not_found(baseline.workspace, path)
     patches = ["".join(_patch(change)) for change in changes]
     if clipped and sum(map(len, patches)) > MAX_OUTPUT:
         patches = list(_abridged(changes, patches))
