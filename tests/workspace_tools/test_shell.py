@@ -2,6 +2,7 @@ import asyncio
 import fcntl
 import os
 import socket
+import subprocess
 import sys
 
 import pytest
@@ -123,6 +124,23 @@ def test_a_cancel_ends_the_whole_process_group(either):
         run = runner.start("go")
         assert (root / "started").read_text() == "held\n"
         assert runner.cancel(run.run_id).status == "cancelled"
+    wait_until_unlocked(root / "lock")
+
+
+def test_a_command_ends_with_the_program_that_ran_it(either):
+    root = either["path"]
+    os.mkfifo(root / "started")
+    script = f"""
+from retinue import Agent
+from retinue.testing import ScriptedModel, call
+from retinue.tools.workspace import Workspace, shell
+model = ScriptedModel(call("shell", command={HOLD + " > started; sleep 600"!r}))
+workspace = Workspace(sandbox={either["sandbox"]}, approve_unsandboxed=True)
+Agent(name="hand", tools=[shell], model=model).run("go", dependencies={{"workspace": workspace}})
+"""
+    with subprocess.Popen([sys.executable, "-c", script], cwd=root) as program:
+        assert (root / "started").read_text() == "held\n"
+        program.kill()
     wait_until_unlocked(root / "lock")
 
 

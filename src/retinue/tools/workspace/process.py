@@ -37,7 +37,7 @@ class _Output(asyncio.Protocol):
 
 async def run(words: list[str], folder: Path, env: dict[str, str], timeout: float) -> tuple[str, int | None]:
     """The output and the exit code, which is None if time ran out."""
-    output, transport = _Output(), None
+    output, transport, guard = _Output(), None, None
     # Not asyncio's subprocesses: cancelled while it starts one, asyncio kills the shell and leaves its children.
     process = subprocess.Popen(
         words,
@@ -50,16 +50,32 @@ async def run(words: list[str], folder: Path, env: dict[str, str], timeout: floa
     )
     try:
         exited = _exit_of(process)
+        guard = _guard(process.pid)
         transport, _ = await asyncio.get_running_loop().connect_read_pipe(lambda: output, process.stdout)
         await _wait(exited, timeout)
         code = process.returncode
     finally:
         with suppress(ProcessLookupError, PermissionError):
             os.killpg(process.pid, signal.SIGKILL)
+        if guard:
+            with guard:
+                guard.kill()
         if transport:
             with closing(transport):
                 await _wait(output.closed, 2)  # outside a sandbox, a daemon may leave the group and keep the pipe open
     return output.text(), code
+
+
+def _guard(group: int) -> subprocess.Popen[bytes]:
+    """Ends the group if this program dies, which closes the guard's input. No signal for the program reaches either."""
+    return subprocess.Popen(
+        ["/bin/sh", "-c", f"read line; kill -s KILL -- -{group}"],
+        env={},
+        stdin=subprocess.PIPE,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+        start_new_session=True,
+    )
 
 
 def _exit_of(process: subprocess.Popen[bytes]) -> asyncio.Event:
