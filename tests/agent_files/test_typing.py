@@ -204,3 +204,18 @@ def test_a_model_file_is_found_from_the_agent_file(tmp_path):
 
 def test_tool_choice_takes_any_letter_case(tmp_path):
     assert loaded(tmp_path, a="tools: search\ntool_choice: Required").tool_choice == "required"
+
+
+@pytest.mark.parametrize("written", ["list[str | None]", "str | list[str]", "list[str] | list[int]"])
+def test_a_union_of_types_is_not_taken_for_a_choice_of_words(tmp_path, written):
+    with pytest.raises(ConfigError, match=r"a\.md:3: .* is not a type\. Give one type"):
+        loaded(tmp_path, a=f"output:\n  x: {written}")
+
+
+@pytest.mark.parametrize(
+    "written", ["int, such as #12 or #7", "int, such as #12 or #7  # a comment", "\n    description: such as #12 or #7"]
+)
+def test_a_fields_description_keeps_its_numbers(tmp_path, written):
+    assert (
+        loaded(tmp_path, a=f"output:\n  x: {written}").output_type.model_fields["x"].description == "such as #12 or #7"
+    )

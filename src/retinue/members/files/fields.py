@@ -84,11 +84,11 @@ def _without_none(kind: str) -> str:
 
 
 def _annotation(kind: str, setting: Setting) -> Any:
-    if inner := re.fullmatch(r"list\[(.+)\]", kind, re.IGNORECASE):
+    if inner := re.fullmatch(r"list\[((?:(?!\]\s*\|).)+)\]", kind, re.IGNORECASE):
         return list[_annotation(inner[1].strip(), setting)]  # type: ignore[misc]
     if "|" in kind:
         choices = tuple(choice.strip().strip("'\"") for choice in kind.split("|"))
-        if all(choice in _TYPES for choice in choices) or not all(choices):
+        if all(choice.partition("[")[0] in (*_TYPES, "None") for choice in choices) or not all(choices):
             raise setting.error(f"{kind!r} is not a type. Give one type, or a choice of words such as `low | high`.")
         if sorted(map(str.lower, choices)) == ["false", "true"]:
             return bool

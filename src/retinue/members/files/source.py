@@ -125,11 +125,19 @@ def _mended(path: Path, lines: list[str], first: int) -> list[str]:
             lines[number:end] = [f"{key}: {text}", *[""] * (end - number - 1)]
         else:
             value = _straightened(value)
-            if re.match(r"""[^\[{"'&*#](?:(?!\s#).)*: """, value):
+            if indent and re.match(r"""[^\[{"'&*#]""", value) and (described := _described(key, value)):
+                value = json.dumps(described, ensure_ascii=False)
+            elif re.match(r"""[^\[{"'&*#](?:(?!\s#).)*: """, value):
                 value = json.dumps(re.split(r"\s+#", value)[0], ensure_ascii=False)
             lines[number], end = f"{indent}{key}: {value}", number + 1
         number = end
     return lines
+
+
+def _described(key: str, value: str) -> str:
+    """A field's value, if its description has a number such as #12, which YAML would take for a comment."""
+    text = re.split(r"\s{2,}#|\s#(?!\d)", value)[0]
+    return text if re.search(r"\s#" if folded(key) == "description" else r",.*\s#", text) else ""
 
 
 def _with_plain_indent(line: str, tab: int) -> str:
