@@ -3,6 +3,7 @@
 import asyncio
 import os
 import signal
+import subprocess
 import sys
 import threading
 from pathlib import Path
@@ -167,3 +168,27 @@ async def model_download(ctx, _):
     await ctx.step(until_released)
     progress.advance("Downloading", 100, 100)
     return "fetched"
+
+
+def build() -> str:
+    """Runs a program that prints."""
+    subprocess.run(["echo", "compiling"], check=True)
+    return "built"
+
+
+builder = agent("builder", build)
+
+
+async def interrupted() -> str:
+    """Fails from Ctrl-C, as a tool's child process does."""
+    os.kill(os.getpid(), signal.SIGINT)
+    raise ValueError("the compiler was interrupted")
+
+
+casualty = agent("casualty", interrupted)
+
+
+@workflow(members=[refunds])
+async def slow_refunds(ctx, task):
+    await ctx.step(until_released)
+    return await ctx.call(refunds, task)

@@ -25,7 +25,7 @@ class Terminal:
     def cursor_hidden(self):
         return self._screen.cursor.hidden
 
-    def _read(self):
+    def read(self):
         try:
             data = self._process.read_nonblocking(65536, timeout=60)
         except pexpect.EOF:
@@ -36,7 +36,7 @@ class Terminal:
 
     def wait_for(self, pattern):
         while not re.search(pattern, self.text):
-            assert self._read(), f"it ended without showing {pattern!r}:\n{self.text}"
+            assert self.read(), f"it ended without showing {pattern!r}:\n{self.text}"
 
     def answer(self, prompt, keys):
         self.wait_for(f"{prompt}$")
@@ -46,7 +46,7 @@ class Terminal:
         self._process.send(keys)
 
     def exit_code(self):
-        while self._read():
+        while self.read():
             pass
         return self._process.wait()
 

@@ -108,3 +108,14 @@ def test_the_model_download_is_one_bar_that_fits_the_screen(folder, options, col
     (folder.path / "release").touch()
     assert terminal.exit_code() == 0
     assert re.match(r"Downloading \[#+\] 100%", terminal.text) and terminal.text.count("Downloading") == 1
+
+
+def test_keys_typed_before_a_request_is_shown_do_not_answer_it(folder):
+    terminal = folder.terminal("retinue run teams.py:slow_refunds go")
+    terminal.wait_for("until_released")
+    terminal.press("y\nyes\n")
+    while "yes\r\n" not in terminal.raw:  # the echo, which the view may draw over
+        assert terminal.read()
+    (folder.path / "release").touch()
+    terminal.answer(APPROVE, CTRL_D)
+    assert terminal.exit_code() == 3 and folder.effects() == []

@@ -2,7 +2,7 @@
 
 import contextlib
 import json
-import os
+import sys
 from collections.abc import Sequence
 
 from retinue.cli.invocation import Invocation
@@ -50,6 +50,7 @@ def read_line(prompt: str) -> str:
 
 def ask(request: Request) -> object:
     """Raises KeyboardInterrupt or EOFError if the person will not answer now."""
+    _drop_typed_keys()
     say()
     say(*describe(request))
     if request.kind == "question":
@@ -63,6 +64,15 @@ def ask(request: Request) -> object:
         return Deny(reason) if reason else False
     choice = _choose("  [r]un it again, [s]kip it, or [g]ive its result: ", "run", "skip", "give")
     return outcome(read_line("  Result (text or JSON): ")) if choice == "give" else choice == "run"
+
+
+def _drop_typed_keys() -> None:
+    """What was typed or pasted before a request was shown is no answer to it."""
+    with contextlib.suppress(ImportError):
+        import termios
+
+        with contextlib.suppress(termios.error):  # the terminal has gone, which the prompt will find
+            termios.tcflush(sys.stdin, termios.TCIFLUSH)
 
 
 def _choose(prompt: str, *choices: str) -> str:
@@ -81,7 +91,7 @@ def outcome(text: str) -> Outcome:
 
 
 def say_how_to_answer(invocation: Invocation, run_id: str, pending: Sequence[Request]) -> None:
-    say(f"\nThe run is paused. To go on, answer from {os.getcwd()}:")
+    say(f"\nThe run is paused. To go on, answer from {invocation.folder}:")
     for request in pending:
         say()
         say(*describe(request))

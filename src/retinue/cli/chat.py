@@ -33,9 +33,9 @@ def chat(
     from retinue.engine.checks import check_tree
 
     labels = options.read_pairs(metadata, "--metadata")
+    invocation = Invocation(target=target, db=db, model=model, deps=dep, workspace=workspace)
     member = load_target(target)
     check_tree(member, model)  # before the person types a message
-    invocation = Invocation(target=target, db=db, model=model, deps=dep, workspace=workspace)
     session = session or f"chat-{secrets.token_hex(4)}"
     given = invocation.dependencies
     with stdout_kept_clean(), invocation.runner(member) as runner, session_explained(runner, invocation, session, user):

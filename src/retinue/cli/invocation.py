@@ -1,12 +1,13 @@
 """What a command was given, and the command line that carries on from it."""
 
+import contextlib
 import os
 import re
 import shlex
 import shutil
 import sys
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -18,9 +19,19 @@ if TYPE_CHECKING:
     from retinue.engine.runner import Runner
 
 
+def _current_folder() -> str:
+    try:
+        return os.getcwd()
+    except FileNotFoundError:
+        return os.curdir
+
+
 @dataclass(frozen=True, kw_only=True)
 class Invocation:
-    """The options as they were typed. `target` must load the same member in another process."""
+    """The options as they were typed. `target` must load the same member in another process.
+
+    Make it before the target is loaded: paths are from `folder`, and the user's code may change the current one.
+    """
 
     target: str
     db: str = DEFAULT_DB
@@ -28,18 +39,20 @@ class Invocation:
     deps: Sequence[str] | None = None
     workspace: Path | None = None
     json: bool = False
+    folder: str = field(default_factory=_current_folder)
 
     @cached_property
     def dependencies(self) -> dict[str, object]:
-        return read_dependencies(self.deps, self.workspace)
+        return read_dependencies(self.deps, self.workspace and Path(self.folder, self.workspace))
 
     def runner(self, member: "Member[Any]") -> "Runner[Any]":
         from retinue.engine.runner import Runner
 
-        return Runner(member, db=self.db, model=self.model)
+        with contextlib.nullcontext() if _current_folder() == self.folder else contextlib.chdir(self.folder):
+            return Runner(member, db=self.db, model=self.model)
 
     def command(self, verb: str, *arguments: str) -> str:
-        """A line for a shell in this folder. It holds no secret; `caveats` says what was left out."""
+        """A line for a shell in `folder`. It holds no secret; `caveats` says what was left out."""
         words = [*_program(), verb, self.target, *arguments]
         if self.db != (os.environ.get(DB_VARIABLE) or DEFAULT_DB):
             words += ["--db", _without_password(self.db)]

@@ -34,7 +34,7 @@ def run(
 
     labels = options.read_pairs(metadata, "--metadata")
     files = [File.from_path(path) for path in attach or ()]
+    invocation = Invocation(target=target, db=db, model=model, deps=dep, workspace=workspace, json=json)
     member = load_target(target)
     input = options.read_task(task)
-    invocation = Invocation(target=target, db=db, model=model, deps=dep, workspace=workspace, json=json)
     drive(member, [input, *files] if files else input, invocation, session_id=session, user_id=user, metadata=labels)
