@@ -1,4 +1,5 @@
 import json
+import os
 import re
 
 import pytest
@@ -73,3 +74,12 @@ def test_a_file_that_is_not_a_database_is_refused_and_left_alone(folder):
 def test_a_mistyped_url_is_refused_without_showing_its_password(folder):
     said = folder.sh("retinue runs --db postgresql:/ada:hunter2@127.0.0.1/runs", code=2).stderr
     assert "postgresql://USER" in said and "hunter2" not in said
+
+
+@pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs Linux")
+@pytest.mark.parametrize("command", ["runs", "show"])
+def test_a_report_that_cannot_be_written_gives_no_traceback(stored, command):
+    assert re.fullmatch(
+        r"Error: Cannot write the output: .*\n", stored.sh(f"retinue {command} >/dev/full", code=1).stderr
+    )
+    assert stored.sh(f"retinue {command} >&-").stderr == ""

@@ -134,3 +134,32 @@ def test_usage_lines_bracket_an_optional_argument_once(folder):
 def test_a_full_disk_under_the_output_is_one_line(folder):
     done = folder.sh("retinue run teams.py:parrot go > /dev/full", code=1)
     assert done.stderr.splitlines()[-1].startswith("Error: Cannot write the output") and "Traceback" not in done.stderr
+
+
+def test_what_a_child_process_prints_stays_out_of_the_results(folder):
+    (folder.path / "noisy.py").write_text("import os\nfrom teams import builder\nos.system('echo loading')\n")
+    done = folder.sh("retinue run noisy.py go")
+    assert done.stdout == "built\n" and "loading" in done.stderr and "compiling" in done.stderr
+    assert folder.sh("retinue chat noisy.py", stdin="one\ntwo\n").stdout == "built\nbuilt\n"
+    assert folder.sh("retinue run noisy.py go 2>&-").stdout == "built\n"
+    assert all(json.loads(line) for line in folder.sh("retinue run noisy.py go --json").stdout.splitlines())
+
+
+def test_the_default_database_stays_out_of_git_after_a_kill(folder):
+    git = need("git")
+    status = folder.sh(f"{git} init -q; touch crash; retinue run teams.py:cashier go; {git} status --short").stdout
+    assert (folder.path / ".retinue/runs.db").exists() and "teams.py" in status and ".retinue" not in status
+
+
+def test_ctrl_c_is_an_interruption_even_if_a_tool_fails_from_it_first(folder):
+    assert folder.sh("retinue run teams.py:casualty go", code=130).stdout == ""
+
+
+def test_paths_are_from_the_folder_of_the_command_even_if_the_target_leaves_it(folder):
+    (folder.path / "app").mkdir()
+    (folder.path / "mover.py").write_text("import os\nfrom teams import locator, refunds\nos.chdir('app')\n")
+    assert folder.sh("retinue run mover.py:locator go --workspace .").stdout == f"{folder.path}\n"
+    advice = folder.sh("retinue run mover.py:refunds go", code=3).stderr
+    assert f"answer from {folder.path}:" in advice
+    assert folder.sh(re.search(r"retinue resume .* --approve .*", advice)[0]).stdout == "Lead: refunded\n"
+    assert not (folder.path / "app/.retinue").exists()

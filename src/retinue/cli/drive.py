@@ -8,6 +8,7 @@ import os
 import signal
 import threading
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import typer
@@ -15,7 +16,7 @@ import typer
 from retinue.cli import exits
 from retinue.cli.asking import ask, say_command, say_how_to_answer
 from retinue.cli.invocation import Invocation
-from retinue.cli.options import at_terminal
+from retinue.cli.options import DEFAULT_DB, at_terminal, keep_out_of_git
 from retinue.cli.output import answer_text, emit, emit_json, say, stdout_kept_clean
 from retinue.core.errors import BusyError, RunError
 from retinue.core.events import Event
@@ -94,26 +95,30 @@ class _JsonLines(Display):
 def follow(stream: Stream[Any], invocation: Invocation) -> RunResult[Any]:
     """Show one attempt at a run. Raises typer.Exit if it fails."""
     display = _JsonLines() if invocation.json else open_display()
+    if invocation.db == DEFAULT_DB:
+        keep_out_of_git(Path(invocation.folder, DEFAULT_DB))  # now, as the run may be long, or be killed
+    cancelling = threading.Event()
     try:
-        with _stoppable(stream, display, invocation), display, stream:
+        with _stoppable(stream, display, invocation, cancelling), display, stream:
             for event in stream:
                 display.show(event)
     except RunError as error:
         exits.report(error)
         say_command(invocation, "try again from the step that failed", "resume", error.run_id or stream.run_id)
-        raise typer.Exit(exits.FAILED) from None
+        # Ctrl-C reaches a tool's child processes too, so the tool may fail before the cancel arrives.
+        raise typer.Exit(exits.INTERRUPTED if cancelling.is_set() else exits.FAILED) from None
     return stream.result
 
 
 @contextlib.contextmanager
-def _stoppable(stream: Stream[Any], display: Display, invocation: Invocation) -> Iterator[None]:
+def _stoppable(
+    stream: Stream[Any], display: Display, invocation: Invocation, cancelling: threading.Event
+) -> Iterator[None]:
     """Ctrl-C cancels the run. A second one, or SIGTERM, leaves at once, as a crash would: the run can be resumed."""
-    cancelling = False
 
     def on_signal(number: int, _frame: object) -> None:
-        nonlocal cancelling
-        if number == signal.SIGINT and not cancelling:
-            cancelling = True
+        if number == signal.SIGINT and not cancelling.is_set():
+            cancelling.set()
             # Not here: the handler may have interrupted code that holds the stream's lock or stderr's.
             threading.Thread(target=cancel, daemon=True).start()
             return

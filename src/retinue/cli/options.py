@@ -118,17 +118,21 @@ def existing_db(db: str) -> str:
     return db
 
 
+def keep_out_of_git(db: Path) -> None:
+    """The default database holds whole conversations, and lands in the user's project, where `git add .` finds it."""
+    with contextlib.suppress(OSError):
+        db.parent.mkdir(exist_ok=True)
+        with db.with_name(".gitignore").open("x") as file:
+            file.write(f"/{db.name}*\n/.gitignore\n")
+
+
 @contextlib.contextmanager
 def kept_out_of_git() -> Iterator[None]:
-    """The default database holds whole conversations, and lands in the user's project, where `git add .` finds it."""
     try:
         yield
     finally:
-        db = Path(DEFAULT_DB)
-        with contextlib.suppress(OSError):
-            if db.exists():
-                with db.with_name(".gitignore").open("x") as file:
-                    file.write(f"/{db.name}*\n/.gitignore\n")
+        if os.path.exists(DEFAULT_DB):
+            keep_out_of_git(Path(DEFAULT_DB))
 
 
 def at_terminal() -> bool:

@@ -5,6 +5,7 @@ import json
 import os
 import sys
 from collections.abc import Iterator
+from typing import IO, TextIO
 
 from rich.text import Text
 
@@ -13,6 +14,8 @@ from retinue.core.values import to_json
 from retinue.view.text import console_on, harmless, harmless_json
 
 Part = str | tuple[str, str]  # text, or text and its style
+
+_set_aside: list[TextIO] = []  # the real stdout, while its descriptor leads to stderr
 
 
 def styled(*parts: Part) -> Text:
@@ -25,7 +28,7 @@ def say(*parts: Part) -> None:
 
 def emit(text: str) -> None:
     """A program gets `text` exactly. A terminal gets it with its control characters spelt out."""
-    out = sys.__stdout__
+    out = _set_aside[0] if _set_aside else sys.__stdout__
     if out is None:
         return
     out.flush()
@@ -33,9 +36,15 @@ def emit(text: str) -> None:
         data = harmless(text).encode(out.encoding, "backslashreplace")
     else:
         data = text.encode("utf-8", "backslashreplace")
-    try:
+    with writing_to(out):
         out.buffer.write(data if data.endswith(b"\n") else data + b"\n")
         out.buffer.flush()
+
+
+@contextlib.contextmanager
+def writing_to(out: IO[str]) -> Iterator[None]:
+    try:
+        yield
     except BrokenPipeError:
         raise
     except OSError as error:
@@ -56,6 +65,18 @@ def answer_text(output: object) -> str:
 
 @contextlib.contextmanager
 def stdout_kept_clean() -> Iterator[None]:
-    """Sends what the user's code prints to stderr, when a program is reading stdout."""
-    with contextlib.redirect_stdout(sys.stdout if sys.stdout is not None and sys.stdout.isatty() else sys.stderr):
+    """Sends what the user's code and its child processes print to stderr, when a program is reading stdout."""
+    out = sys.__stdout__
+    if out is None or out.isatty() or _set_aside:
         yield
+        return
+    out.flush()
+    with open(os.dup(out.fileno()), "w") as real, open(os.devnull, "w") as nowhere:
+        os.dup2((sys.__stderr__ or nowhere).fileno(), out.fileno())
+        _set_aside.append(real)
+        try:
+            with contextlib.redirect_stdout(sys.stderr):
+                yield
+        finally:
+            _set_aside.clear()
+            os.dup2(real.fileno(), out.fileno())

@@ -13,7 +13,7 @@ from rich.console import Console
 from rich.text import Text
 
 from retinue.cli.asking import describe
-from retinue.cli.output import Part, answer_text, emit_json, styled
+from retinue.cli.output import Part, answer_text, emit_json, styled, writing_to
 from retinue.core.events import Event, RunStartedEvent
 from retinue.core.jsonio import dumps
 from retinue.core.usage import NO_USAGE
@@ -30,9 +30,14 @@ def _console() -> Console:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # not every encoding has the tree's characters
     console = console_on(sys.stdout)
-    if not sys.stdout.isatty():
+    if not console.file.isatty():
         console.width = _PIPED_WIDTH
     return console
+
+
+def _print(console: Console, text: Text) -> None:
+    with writing_to(console.file):
+        console.print(text, soft_wrap=True)
 
 
 def _status(result: RunResult[Any]) -> Part:
@@ -70,10 +75,10 @@ def print_runs(results: Sequence[RunResult[Any]]) -> None:
     ]
     console = _console()
     lines = _table(["RUN", "STATUS", "MEMBER", "STARTED", "TOKENS", "INPUT"], rows, numeric=[4])
-    for line in lines:
-        if sys.stdout.isatty():
+    if console.file.isatty():
+        for line in lines:
             line.truncate(max(console.width, len(lines[0])), overflow="ellipsis")
-        console.print(line, soft_wrap=True)
+    _print(console, Text("\n").join(lines))
 
 
 def _replay(result: RunResult[Any], events: Sequence[Event]) -> tuple[Tree, float]:
@@ -130,7 +135,7 @@ def print_run(result: RunResult[Any], events: Sequence[Event]) -> None:
         _table(header, rows, numeric=range(1, 7)) if rows else [],
         _ending(result),
     ]
-    console.print(Text("\n\n").join(Text("\n").join(lines) for lines in sections if lines), soft_wrap=True)
+    _print(console, Text("\n\n").join(Text("\n").join(lines) for lines in sections if lines))
 
 
 def _ending(result: RunResult[Any]) -> list[Text]:

@@ -8,6 +8,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
+from retinue.cli.output import stdout_kept_clean
 from retinue.core.errors import ConfigError, suggestion
 from retinue.members.files import load
 from retinue.members.files.importing import attribute, import_file, unloadable
@@ -20,7 +21,8 @@ _FORMS = "A target is file.py:name, module:name or an agent file."
 
 def load_target(text: str) -> "Member[Any]":
     """The member at `file.py:name`, `module:name` or in an agent file. `:name` may be left out if there is one root."""
-    with contextlib.redirect_stdout(sys.stderr):  # stdout is for results, whatever the user's file prints
+    # stdout is for results, whatever the user's file prints.
+    with stdout_kept_clean(), contextlib.redirect_stdout(sys.stderr):
         return _load(text)
 
 
