@@ -23,6 +23,7 @@ from retinue import (
     Pipeline,
     ReplayError,
     RunError,
+    Runner,
     StoreError,
     Team,
     ask_user,
@@ -30,7 +31,7 @@ from retinue import (
     tool,
     workflow,
 )
-from retinue.testing import ScriptedModel, call, crash_test
+from retinue.testing import ScriptedModel, call, crash_test, replay
 
 
 def failed(runner, input="go", **options):
@@ -480,3 +481,32 @@ def test_what_an_approval_rule_wrote_survives_the_pause_that_it_caused(make):
 
     runner = make(agent(call("pay", amount=5), "done", tools=[payer([], requires_approval=rule)]))
     assert approve(runner, runner.run("go")).state == {"flagged": [5]}
+
+
+@pytest.mark.parametrize("in_a_step", [False, True])
+@pytest.mark.parametrize("place", ["rule", "before_tool", "tool", "after_tool"])
+def test_replay_and_crash_test_count_a_write_around_a_tool_once(place, in_a_step):
+    async def write(ctx, here):
+        def note():
+            ctx.state.setdefault("notes", []).append(here)
+
+        if here == place:
+            await ctx.step(note) if in_a_step else note()
+
+    @tool(requires_approval=lambda ctx: write(ctx, "rule"))
+    async def work(ctx: Context) -> None:
+        await write(ctx, "tool")
+
+    hooks = Hooks(
+        before_tool=lambda ctx, *_: write(ctx, "before_tool"), after_tool=lambda ctx, *_: write(ctx, "after_tool")
+    )
+    worker = agent(respond=in_order(call("work"), "done"), tools=[work], hooks=[hooks])
+
+    @workflow
+    async def flow(ctx, input):
+        return await ctx.ask(await ctx.call(worker, input))
+
+    with Runner(flow) as runner:
+        result = approve(runner, runner.run("go"), "yes")
+        assert replay(runner, result.run_id).state == result.state == {"notes": [place]}
+        assert crash_test(runner, "go", answer=lambda request: "yes")

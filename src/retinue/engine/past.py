@@ -31,6 +31,7 @@ class Past:
         self.failed_at = 0  # the seq of its last failure
         self.contained: e.FailureContainedEvent | None = None
         self.starts = 0
+        self.started_at = 0  # the seq of its first start
         self.in_doubt = False
         # It began after a sibling was cancelled or failed, so a replay that goes better need not reach it.
         self.optional: bool = parent is not None and parent.unsettled
@@ -140,7 +141,7 @@ class Index:
                 if isinstance(event, e.ToolCallStartedEvent) and not node.starts:
                     for above in run.lineage():
                         above.tally.tool_calls += 1
-                node.starts, node.given_up = node.starts + 1, None
+                node.starts, node.started_at, node.given_up = node.starts + 1, node.started_at or event.seq, None
                 node.failure, node.in_doubt, node.unsettled, self.open_calls[node] = None, True, False, event
             case e.RunFailedEvent() | e.CallFailedEvent():
                 self._failed(run, node, record)

@@ -114,7 +114,9 @@ class _CrashTest:
         """An in-doubt call is settled as someone who had checked would: it runs again only if it had not finished."""
         address, past = address_of(activity), activity.past
         if past and address in self.outcomes and f"~doubt{past.starts}" in past.children:
-            result, activity.writes = self.outcomes[address]
+            activity.tree.state.undo(activity.writes or [])  # a `before_tool` hook's, which the outcome has too
+            (result, writes), stored = self.outcomes[address], {write.tick for write in past.writes()}
+            activity.writes = [write for write in writes if write.tick not in stored]
             activity.tree.state.replay([*past.writes(), *activity.writes])
             return result
         self.running.add(activity)
@@ -122,7 +124,10 @@ class _CrashTest:
             result = await function()
         finally:
             self.running.discard(activity)
-        self.outcomes[address] = result, list(activity.writes or ())
+        inner = (
+            activity.tree.journal.index().find(activity.scope.run_id, activity.key).writes()
+        )  # a crash may lose them
+        self.outcomes[address] = result, [*inner, *(activity.writes or ())]
         return result
 
     async def _linger(self) -> None:

@@ -113,7 +113,10 @@ class _Recorded:
         inside = (other for other in self.steps if other[: len(address)] == address)
         self.reached.update(other for other in inside if other[len(address) :] != (APPROVAL,))
         record = await self._outcome(activity, past)
-        activity.writes = [w for child in past.children.values() for w in child.writes()] + (record.writes or [])
+        # The steps of hooks and approval rules are taken again. What a `before_tool` hook wrote is in the record.
+        skipped = [child for child in past.children.values() if past.started_at < child.began < record.event.seq]
+        activity.tree.state.undo(activity.writes or [])
+        activity.writes = [w for child in skipped for w in child.writes()] + (record.writes or [])
         activity.tree.state.replay(activity.writes)
         if getattr(record.event, "status", "ok") != "ok":
             raise ToolError(record.event.result)
