@@ -510,3 +510,22 @@ def test_replay_and_crash_test_count_a_write_around_a_tool_once(place, in_a_step
         result = approve(runner, runner.run("go"), "yes")
         assert replay(runner, result.run_id).state == result.state == {"notes": [place]}
         assert crash_test(runner, "go", answer=lambda request: "yes")
+
+
+@pytest.mark.parametrize("around", ["model", "tool"])
+def test_an_after_hook_that_runs_again_does_not_take_an_earlier_steps_result(make, around):
+    answers = {}
+
+    def asking(when):
+        async def hook(ctx, *_):
+            answers[when] = await ctx.ask("Is this fine?")
+            ctx.emit("checked", when)
+
+        return hook
+
+    hooks = Hooks(**{f"{when}_{around}": asking(when) for when in ("before", "after")})
+    replies = [call("pay", amount=5), "done"] if around == "tool" else ["done"]
+    runner = make(agent(*replies, tools=[payer([])], hooks=[hooks]))
+    result = approve(runner, approve(runner, runner.run("go"), "yes"), "no")
+    assert (result.output, answers) == ("done", {"before": "yes", "after": "no"})
+    assert [event.data for event in runner.events(result.run_id) if event.type == "custom"] == ["before", "after"]

@@ -28,6 +28,7 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
+AFTER = "_after"
 SKIPPED: Any = object()
 _AT_ONCE = nullcontext()
 _last_in_branch = ContextVar("retinue_last_in_branch", default="")
@@ -51,6 +52,7 @@ def _identity(value: object) -> Any:
 
 class Step(Activity):
     tool_name: str | None = None
+    phase = ""  # marks the steps of "after" hooks, which a resume runs without the code that came before them
     _order: Order | None = None
 
     @property
@@ -129,6 +131,7 @@ class Step(Activity):
 
     def _claim(self, identity: str) -> str:
         """The segment for the next step with this identity. In a task that the code made, it names its branch too."""
+        identity += self.phase
         segment, branch = self.numbered(identity), ""
         if in_branch := asyncio.current_task() is not self.task:
             self.spawns, branch = True, fingerprint(_last_in_branch.get())
@@ -244,4 +247,4 @@ class Step(Activity):
 
     def _emit(self, name: str, data: object) -> None:
         if not (self.scope.stopped or self.tree.stopping):
-            self.once(self.numbered("~e" + fingerprint(name)), CustomEvent, name=name, data=data)
+            self.once(self.numbered("~e" + fingerprint(name) + self.phase), CustomEvent, name=name, data=data)

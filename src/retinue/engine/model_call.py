@@ -15,7 +15,7 @@ from retinue.core.readonly import read_only
 from retinue.core.usage import NO_USAGE, spent_by
 from retinue.core.values import copy_json, to_json
 from retinue.engine.activity import perform
-from retinue.engine.context import Step
+from retinue.engine.context import AFTER, Step
 from retinue.engine.conversation import Conversation
 from retinue.engine.effects import take_slots
 from retinue.engine.records import Record
@@ -179,7 +179,7 @@ class Caller:
 
     async def _conclude(self, step: Step, response: ModelResponse) -> Record:
         if hooks := self._scope.hooks.after_model:
-            usage = response.usage
+            usage, step.phase = response.usage, AFTER
             for hook in hooks:
                 calls = [replace(c, arguments=read_only(c.arguments, "arguments")) for c in response.tool_calls]
                 shown = replace(response, tool_calls=calls, reasoning=list(response.reasoning))

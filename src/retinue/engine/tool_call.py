@@ -14,7 +14,7 @@ from retinue.core.messages import ToolCall
 from retinue.core.readonly import read_only
 from retinue.core.values import copy_json
 from retinue.engine.activity import perform
-from retinue.engine.context import Step
+from retinue.engine.context import AFTER, Step
 from retinue.engine.conversation import FAILED, UNKNOWN
 from retinue.engine.effects import call_function, decide, frozen, restored, settle_doubt, take_slots
 from retinue.engine.records import Record
@@ -182,6 +182,7 @@ class _ToolStep(Step):
         return await self._after(await restored(self, data, shape))
 
     async def _after(self, result: Any) -> Record:
+        self.phase = AFTER
         for hook in self.scope.hooks.after_tool:
             if (replacement := await self._hook(hook, result)) is not None:
                 result = replacement
