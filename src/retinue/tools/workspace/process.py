@@ -6,14 +6,19 @@ import re
 import signal
 import subprocess
 import threading
-from contextlib import closing, suppress
+from collections.abc import Iterator
+from contextlib import AsyncExitStack, contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 from retinue.tools.workspace.text import MAX_OUTPUT
 
 _HEAD = MAX_OUTPUT // 3
 _TAIL = MAX_OUTPUT - _HEAD  # test runners and compilers sum up at the end
 _COLOUR = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|\x00")
+# The command itself names its group to the guard before it begins, so there is no moment at which it runs unguarded.
+_GUARD = ("/bin/sh", "-c", 'read group && { read end; kill -s KILL -- "-$group"; }')
+_GUARDED = ("/bin/sh", "-c", 'echo $$ >&0; exec "$@" </dev/null', "sh")
 
 
 class _Output(asyncio.Protocol):
@@ -37,45 +42,38 @@ class _Output(asyncio.Protocol):
 
 async def run(words: list[str], folder: Path, env: dict[str, str], timeout: float) -> tuple[str, int | None]:
     """The output and the exit code, which is None if time ran out."""
-    output, transport, guard = _Output(), None, None
-    # Not asyncio's subprocesses: cancelled while it starts one, asyncio kills the shell and leaves its children.
-    process = subprocess.Popen(
-        words,
-        cwd=folder,
-        env=env,
-        stdin=subprocess.DEVNULL,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        start_new_session=True,
-    )
-    try:
-        exited = _exit_of(process)
-        guard = _guard(process.pid)
-        transport, _ = await asyncio.get_running_loop().connect_read_pipe(lambda: output, process.stdout)
-        await _wait(exited, timeout)
-        code = process.returncode
-    finally:
-        with suppress(ProcessLookupError, PermissionError):
-            os.killpg(process.pid, signal.SIGKILL)
-        if guard:
-            with guard:
-                guard.kill()
-        if transport:
-            with closing(transport):
-                await _wait(output.closed, 2)  # outside a sandbox, a daemon may leave the group and keep the pipe open
+    output = _Output()
+    async with AsyncExitStack() as afterwards:
+        with _group(words, folder, env) as process:
+            exited = _exit_of(process)
+            transport, _ = await asyncio.get_running_loop().connect_read_pipe(lambda: output, process.stdout)
+            afterwards.callback(transport.close)
+            # Outside a sandbox, a daemon may leave the group and keep the pipe open.
+            afterwards.push_async_callback(_wait, output.closed, 2)
+            await _wait(exited, timeout)
+            code = process.returncode
     return output.text(), code
 
 
-def _guard(group: int) -> subprocess.Popen[bytes]:
-    """Ends the group if this program dies, which closes the guard's input. No signal for the program reaches either."""
-    return subprocess.Popen(
-        ["/bin/sh", "-c", f"read line; kill -s KILL -- -{group}"],
-        env={},
-        stdin=subprocess.PIPE,
-        stdout=subprocess.DEVNULL,
-        stderr=subprocess.DEVNULL,
-        start_new_session=True,
-    )
+@contextmanager
+def _group(words: list[str], folder: Path, env: dict[str, str]) -> Iterator[subprocess.Popen[bytes]]:
+    """A command whose process group ends with this block, or with this program, whose death closes the guard's input.
+
+    Not asyncio's subprocesses: cancelled while it starts one, asyncio kills the shell and leaves its children.
+    """
+    apart: dict[str, Any] = {"stderr": subprocess.STDOUT, "start_new_session": True}
+    with subprocess.Popen(_GUARD, env={}, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, **apart) as guard:
+        try:
+            process = subprocess.Popen(
+                [*_GUARDED, *words], cwd=folder, env=env, stdin=guard.stdin, stdout=subprocess.PIPE, **apart
+            )
+            try:
+                yield process
+            finally:
+                with suppress(ProcessLookupError, PermissionError):
+                    os.killpg(process.pid, signal.SIGKILL)
+        finally:
+            guard.kill()
 
 
 def _exit_of(process: subprocess.Popen[bytes]) -> asyncio.Event:
