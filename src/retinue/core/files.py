@@ -1,13 +1,25 @@
 """Images and documents in a message."""
 
 import os
+import re
 from typing import Self
 
 from msgspec import Struct
 
 from retinue.core.errors import ConfigError
 
-_SIGNATURES = {b"\x89PNG": "image/png", b"\xff\xd8\xff": "image/jpeg", b"GIF8": "image/gif", b"%PDF": "application/pdf"}
+_SIGNATURES = {
+    "image/png": rb"\x89PNG",
+    "image/jpeg": rb"\xff\xd8\xff",
+    "image/gif": rb"GIF8",
+    "image/webp": rb"(?s)RIFF....WEBP",
+    "application/pdf": rb"%PDF",
+}
+
+
+def viewable_type(data: bytes) -> str | None:
+    """Labels often come from a file's name, and a provider refuses every request that holds a mislabelled file."""
+    return next((media_type for media_type, start in _SIGNATURES.items() if re.match(start, data)), None)
 
 
 class File(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -30,10 +42,7 @@ class File(Struct, frozen=True, kw_only=True, omit_defaults=True):
                 data = file.read()
         except OSError as error:
             raise ConfigError(f"Cannot read {os.fspath(path)!r}: {error.strerror}.") from error
-        media_type = next((kind for start, kind in _SIGNATURES.items() if data.startswith(start)), None)
-        if data[:4] == b"RIFF" and data[8:12] == b"WEBP":
-            media_type = "image/webp"
-        if media_type is None:
+        if (media_type := viewable_type(data)) is None:
             raise ConfigError(f"{os.fspath(path)!r} is not a PNG, JPEG, GIF, WebP or PDF file. Pass text as text.")
         return cls(media_type=media_type, data=data, name=os.path.basename(path))
 

@@ -3,11 +3,10 @@
 import base64
 import re
 
-from retinue.core.files import File
+from retinue.core.files import File, viewable_type
 from retinue.core.messages import Message
 from retinue.server.problems import invalid
 from retinue.server.service import Caller
-from retinue.tools.mcp.convert import viewable_type
 
 
 def inline_file(encoded: str, media_type: str, name: str | None = None) -> File:

@@ -3,7 +3,6 @@
 import base64
 import binascii
 import json
-import re
 import zlib
 from collections import Counter
 from collections.abc import Sequence
@@ -11,21 +10,13 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from retinue.core.errors import ToolError
-from retinue.core.files import File
+from retinue.core.files import File, viewable_type
 from retinue.core.jsonio import as_text
 from retinue.tools.base import MAX_NAME, safe_name
 from retinue.tools.mcp.endpoint import Endpoint
 
 if TYPE_CHECKING:
     from mcp import types
-
-_VIEWABLE = {
-    "image/png": rb"\x89PNG",
-    "image/jpeg": rb"\xff\xd8\xff",
-    "image/gif": rb"GIF8",
-    "image/webp": rb"(?s)RIFF....WEBP",
-    "application/pdf": rb"%PDF",
-}
 
 
 def mend(result: dict[str, Any]) -> None:
@@ -113,11 +104,6 @@ def _part(block: "types.ContentBlock") -> str | File:
     if hasattr(resource, "text"):
         return str(resource.text)
     return _binary(resource.blob, resource.mime_type or "application/octet-stream", resource.uri.rpartition("/")[2])
-
-
-def viewable_type(data: bytes) -> str | None:
-    """Labels often come from a file's name, and a provider refuses every request that holds a mislabelled file."""
-    return next((media_type for media_type, start in _VIEWABLE.items() if re.match(start, data)), None)
 
 
 def _binary(encoded: str, media_type: str, name: str | None) -> str | File:
