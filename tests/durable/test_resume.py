@@ -402,6 +402,20 @@ def test_a_step_in_doubt_shows_what_its_partial_binds(make):
     assert (request.tool, request.arguments) == ("charge", {"args": ["visa", "tea"], "kwargs": {"cents": 5}})
 
 
+def test_a_step_in_doubt_shows_no_dependency_and_no_key(make):
+    def charge(login, card, *, api_key, headers):
+        return object()
+
+    @workflow(dependencies={"login": "hunter2"})
+    async def bill(ctx, input):
+        bound = partial(charge, api_key="hunter3", headers={"Authorization": "Bearer hunter4"})
+        await ctx.step(bound, ctx.dependencies["login"], "visa")
+
+    runner = make(bill)
+    [request] = runner.resume(failed(runner)).pending
+    assert request.arguments == {"args": ["<login>", "visa"], "kwargs": {"api_key": "<hidden>", "headers": "<hidden>"}}
+
+
 @pytest.mark.parametrize("wrap", [partial, tool])
 def test_a_wrapped_step_has_its_functions_name_and_type(wrap):
     async def today() -> date:

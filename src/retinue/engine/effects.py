@@ -3,6 +3,7 @@
 import asyncio
 import functools
 import inspect
+import re
 from collections.abc import Awaitable, Callable
 from typing import Any
 
@@ -19,6 +20,7 @@ from retinue.engine.tasks import THREAD_GRACE, in_thread, wait_out
 from retinue.tools.base import Tool
 from retinue.tools.function import hint_of, is_async
 
+_SECRET_KEYWORD = re.compile(r"(?i)(key|token|secret|passw(or)?d|credentials?|auth(orization)?|headers|cookies?)$")
 _UNTYPED = (None, Any, object, str, inspect.Signature.empty)
 
 
@@ -152,17 +154,23 @@ async def take_slots(activity: Activity) -> None:
             activity.held = [*activity.held, budget.slots]
 
 
-def _shown(value: object) -> Any:
-    try:
-        return to_json(value)
-    except Unstorable:
-        return f"<{type(value).__name__}>"
+def _shown_arguments(step: Step, function: Callable[..., Any], args: Any) -> dict[str, Any]:
+    """What a person needs to tell which call is in doubt. It is stored, so dependencies and keys are left out."""
+    given = {id(value): name for name, value in step.dependencies.items() if not isinstance(value, int | float | None)}
 
+    def shown(value: object, keyword: str = "") -> Any:
+        if id(value) in given:
+            return f"<{given[id(value)]}>"
+        if _SECRET_KEYWORD.search(keyword):
+            return "<hidden>"
+        try:
+            return to_json(value)
+        except Unstorable:
+            return f"<{type(value).__name__}>"
 
-def _shown_arguments(function: Callable[..., Any], args: Any) -> dict[str, Any]:
     _, args, keywords = unbound(function, args)
-    named = {"kwargs": {name: _shown(value) for name, value in keywords.items()}} if keywords else {}
-    return {"args": [_shown(arg) for arg in args], **named}
+    named = {"kwargs": {name: shown(value, name) for name, value in keywords.items()}} if keywords else {}
+    return {"args": [shown(arg) for arg in args], **named}
 
 
 async def run_step(parent: Step, segment: str, function: Callable[..., Any], args: Any, idempotent: bool) -> Any:
@@ -172,9 +180,9 @@ async def run_step(parent: Step, segment: str, function: Callable[..., Any], arg
     async def body(step: Step) -> Record:
         step.label = f"the step {name!r} raised "
         await step.gate()
-        answer = (
-            await settle_doubt(step, name, _shown_arguments(function, args)) if step.past and not idempotent else None
-        )
+        answer = None
+        if step.past and not idempotent:
+            answer = await settle_doubt(step, name, _shown_arguments(step, function, args))
         if answer is None:
             step.started = True
             step.write(Record(step.event(StepStartedEvent, step.key, name=name)))
