@@ -76,6 +76,13 @@ def test_a_change_keeps_the_encoding_the_line_ends_and_the_mode(root, encoding, 
     assert (root / "a").stat().st_mode & 0o777 == 0o751
 
 
+def test_matches_that_overlap_are_ambiguous_and_a_crlf_is_one_line_end(root):
+    put(root, {"a": b"}\r\n}\r\n}\r\nend\r\n"})
+    seen = use(root, read("a"), edit("a", "}\n}", "]"), edit("a", "\nend", "\nfin"))
+    assert "occurs 2 times (lines 1, 2)" in seen[1]
+    assert (root / "a").read_bytes() == b"}\r\n}\r\n}\r\nfin\r\n"
+
+
 def test_a_file_that_is_marked_read_only_is_not_changed(root):
     put(root, {"a": "one"})
     (root / "a").chmod(0o444)

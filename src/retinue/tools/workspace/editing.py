@@ -77,7 +77,7 @@ def _edit_file(ctx: Context, path: str, old: str, new: str, replace_all: bool = 
     def revise(text: Text | None) -> tuple[bytes, str]:
         if text is None:
             raise not_found(baseline_of(ctx).workspace, path)
-        spans = _find(text, old, path)
+        spans = _find(text, old, path, overlapping=not replace_all)
         if old == new:
             raise ToolError("`old` and `new` are the same, so nothing would change.")
         if len(spans) > 1 and not replace_all:
@@ -93,13 +93,14 @@ def _edit_file(ctx: Context, path: str, old: str, new: str, replace_all: bool = 
     return _change(ctx, path, revise, whole=False)
 
 
-def _find(text: Text, old: str, path: str) -> list[tuple[int, int]]:
+def _find(text: Text, old: str, path: str, *, overlapping: bool) -> list[tuple[int, int]]:
     """Where `old` is, whatever the file's line ends."""
     if not old:
         raise ToolError("`old` is empty. Give the text to replace, or use write_file.")
     newline = "\r" if text.newline == "\r" else "\r?\n"
     pattern = newline.join(map(re.escape, old.replace("\r\n", "\n").split("\n")))
-    if spans := [match.span() for match in re.finditer(pattern, text.content)]:
+    pattern = rf"(?!(?<=\r)\n)(?=({pattern}))" if overlapping else f"({pattern})"  # not from the middle of a CRLF
+    if spans := [match.span(1) for match in re.finditer(pattern, text.content)]:
         return spans
     lines = lines_of(text.plain)
     short = [line for line in lines[:20_000] if len(line) < 500]
