@@ -59,6 +59,7 @@ def test_a_closed_pipe_ends_the_run_quietly(folder):
     ("arguments", "message"),
     [
         ("run team.py:desk go", "There is no file 'team.py'. Did you mean 'teams.py'?"),
+        ("run ~nobody-here/a.py go", "There is no file '~nobody-here/a.py'."),
         ("run teams.py:dsk go", "teams.py has no 'dsk'. Did you mean 'desk'?"),
         ("run teams.py:lookup go", "teams.py:lookup is a function, not an agent"),
         ("run nowhere:desk go", "There is no file or module 'nowhere'."),
@@ -73,6 +74,7 @@ def test_a_closed_pipe_ends_the_run_quietly(folder):
         ("run teams.py:desk go --dep token", "--dep token has no value."),
         ("runs", "There is no database at .retinue/runs.db."),
         ("show x", "There is no database at .retinue/runs.db."),
+        ("cancel x", "There is no database at .retinue/runs.db."),
         ("prune --older-than 1d", "There is no database at .retinue/runs.db."),
         ("prune --older-than 30", "--older-than takes a number and s, m, h, d or w"),
         ("resume teams.py:desk x", "There is no database at .retinue/runs.db."),

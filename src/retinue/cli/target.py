@@ -28,7 +28,7 @@ def load_target(text: str) -> "Member[Any]":
 
 def _load(text: str) -> "Member[Any]":
     source, _, name = text.rpartition(":") if ":" in text and not os.path.exists(text) else (text, "", "")
-    path = Path(source).expanduser()
+    path = Path(os.path.expanduser(source))
     if path.suffix == ".py":
         return _pick(import_file(_existing(path)), source, name)
     if not name and (path.is_file() or path.suffix in (".md", ".yaml", ".yml") or _holds_agent_files(path)):

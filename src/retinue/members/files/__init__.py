@@ -16,7 +16,7 @@ def load(path: str | os.PathLike[str]) -> "Member[Any]":
     """The member that a Markdown agent file describes. A mistake in it is a ConfigError with the file and the line."""
     from retinue.members.files.loader import Loader  # YAML and pydantic would slow a Python target's start
 
-    file = Path(path).expanduser()
+    file = Path(os.path.expanduser(path))
     if file.is_dir():
         inside = ", ".join(sorted(other.name for other in file.glob("*.md"))) or "it has none"
         raise ConfigError(f"{file} is a folder. Name one of its agent files ({inside}).")

@@ -117,7 +117,7 @@ class Local(Model):
 
 def _cache_folder() -> Path:
     if chosen := os.environ.get("RETINUE_CACHE"):
-        return Path(chosen).expanduser()
+        return Path(os.path.expanduser(chosen))
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "retinue"
 
 

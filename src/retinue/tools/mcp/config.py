@@ -38,7 +38,7 @@ def read_entries(source: str | os.PathLike[str] | Mapping[str, Any]) -> tuple[Ma
         return _entries(source), Path.cwd()
     if not isinstance(source, str | os.PathLike) or os.fspath(source).lstrip().startswith("{"):
         raise ConfigError("load_mcp_servers takes the path of a JSON file, or a dict.")
-    path = Path(source).expanduser().absolute()
+    path = Path(os.path.expanduser(source)).absolute()
     folder = path.parent.parent if path.parent.name in (".vscode", ".cursor", ".gemini", ".roo") else path.parent
     text = _read(path)
     for pattern in (_COMMENT, _TRAILING_COMMA):
