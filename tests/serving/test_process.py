@@ -30,6 +30,19 @@ def test_after_kill_9_a_new_server_finishes_every_accepted_run(tmp_path, latch):
     assert len(replies) == 6
 
 
+def test_the_default_database_stays_where_the_command_began_and_out_of_git(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "app").mkdir()
+    (tmp_path / "mover.py").write_text(
+        "import os, retinue.testing\n"
+        "os.chdir('app')\n"
+        "desk = retinue.Agent(name='desk', model=retinue.testing.ScriptedModel('Hello.'))\n"
+    )
+    with process("serve", "mover.py:desk") as (_, api):
+        assert api.run("Hi")["output"] == "Hello."
+    assert {"runs.db", ".gitignore"} <= set(os.listdir(".retinue")) and not os.listdir("app")
+
+
 def test_sigterm_lets_go_of_the_port_and_finishes_the_runs_in_flight(tmp_path, latch):
     with process("serve", DESK, "--db", tmp_path / "runs.db", "--drain", 100) as (server, api):
         with api.stream("GET", f"/v1/runs/{api.start(latch.task)}/events") as response:

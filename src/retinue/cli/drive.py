@@ -8,7 +8,6 @@ import os
 import signal
 import threading
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 import typer
@@ -16,7 +15,7 @@ import typer
 from retinue.cli import exits
 from retinue.cli.asking import ask, say_command, say_how_to_answer
 from retinue.cli.invocation import Invocation
-from retinue.cli.options import DEFAULT_DB, at_terminal, keep_out_of_git
+from retinue.cli.options import at_terminal
 from retinue.cli.output import answer_text, emit, emit_json, say, stdout_kept_clean
 from retinue.core.errors import BusyError, RunError
 from retinue.core.events import Event
@@ -95,8 +94,7 @@ class _JsonLines(Display):
 def follow(stream: Stream[Any], invocation: Invocation) -> RunResult[Any]:
     """Show one attempt at a run. Raises typer.Exit if it fails."""
     display = _JsonLines() if invocation.json else open_display()
-    if invocation.db == DEFAULT_DB:
-        keep_out_of_git(Path(invocation.folder, DEFAULT_DB))  # now, as the run may be long, or be killed
+    invocation.keep_db_out_of_git()
     cancelling = threading.Event()
     try:
         with _stoppable(stream, display, invocation, cancelling), display, stream:

@@ -12,7 +12,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from retinue.cli.options import DB_VARIABLE, DEFAULT_DB, read_dependencies
+from retinue.cli.options import DB_VARIABLE, DEFAULT_DB, keep_out_of_git, read_dependencies
 
 if TYPE_CHECKING:
     from retinue.engine.member import Member
@@ -45,11 +45,16 @@ class Invocation:
     def dependencies(self) -> dict[str, object]:
         return read_dependencies(self.deps, self.workspace and Path(self.folder, self.workspace))
 
-    def runner(self, member: "Member[Any]") -> "Runner[Any]":
+    def runner(self, member: "Member[Any]", **options: Any) -> "Runner[Any]":
         from retinue.engine.runner import Runner
 
         with contextlib.nullcontext() if _current_folder() == self.folder else contextlib.chdir(self.folder):
-            return Runner(member, db=self.db, model=self.model)
+            return Runner(member, db=self.db, model=self.model, **options)
+
+    def keep_db_out_of_git(self) -> None:
+        """Call it before the work begins, which may be long, or be killed."""
+        if self.db == DEFAULT_DB:
+            keep_out_of_git(Path(self.folder, DEFAULT_DB))
 
     def command(self, verb: str, *arguments: str) -> str:
         """A line for a shell in `folder`. It holds no secret; `caveats` says what was left out."""

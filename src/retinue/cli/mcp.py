@@ -43,7 +43,6 @@ def mcp(
     from retinue.cli.output import say
     from retinue.cli.target import load_target
     from retinue.engine.checks import check_tree
-    from retinue.engine.runner import Runner
 
     if importlib.util.find_spec("mcp") is None:
         raise missing_extra("mcp", "retinue mcp")
@@ -55,12 +54,13 @@ def mcp(
     invocation = Invocation(target=target, db=db, model=model, deps=dep, workspace=workspace)
     labels, dependencies = options.read_pairs(metadata, "--metadata"), invocation.dependencies
     wire = None if http else _take_stdio()
-    folder = os.getcwd()
+    folder = invocation.folder
     member = load_target(target)
     check_tree(member, model)
+    invocation.keep_db_out_of_git()
 
     async def serve() -> None:
-        async with Runner(member, db=db, model=model) as runner:
+        async with invocation.runner(member) as runner:
             await runner.runs_async(limit=1)  # a database that cannot be opened should fail now, not on each call
             service = Service(
                 runner,

@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from retinue.cli.options import DEFAULT_DB, Db, Dep, ModelName, Target, Workspace, existing_db, read_dependencies
+from retinue.cli.invocation import Invocation
+from retinue.cli.options import DEFAULT_DB, Db, Dep, ModelName, Target, Workspace, existing_db
 from retinue.cli.temporal_options import Namespace, TaskQueue, TemporalAddress, TemporalTls, read_temporal
 from retinue.core.errors import ConfigError
 
@@ -56,14 +57,15 @@ def serve(
     """Put a member behind an HTTP API, with an inspector."""
     from retinue.cli.target import load_target
     from retinue.engine.checks import check_tree
-    from retinue.engine.runner import Runner
 
     access = _access(host, tokens, allow_host)
+    invocation = Invocation(target=target, db=db, model=model, deps=dep, workspace=workspace)
     member = load_target(target)
     workers = read_temporal(temporal, namespace, task_queue, temporal_tls)
     if workers is None:  # otherwise it is the workers that need models and keys
         check_tree(member, model)
-    runner = Runner(member, db=db, model=model, dependencies=read_dependencies(dep, workspace), workers=workers)
+    runner = invocation.runner(member, dependencies=invocation.dependencies, workers=workers)
+    invocation.keep_db_out_of_git()
     limits = {"max_runs": max_runs, "max_body_bytes": max_body, "drain_seconds": drain}
     _listen(runner, f"Serving {member.name}", host, port, allowed_origins=allow_origin or (), **access, **limits)
 

@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 import typer
 
 from retinue.cli import options
+from retinue.cli.invocation import Invocation
 from retinue.cli.temporal_options import Namespace, TaskQueue, TemporalAddress, TemporalTls, read_temporal
 from retinue.core.errors import ConfigError
 
@@ -39,17 +40,18 @@ def worker(
 
     from retinue.cli.target import load_target
     from retinue.engine.checks import check_tree
-    from retinue.engine.runner import Runner
 
     workers = read_temporal(temporal, namespace, task_queue, temporal_tls)
     if workers is None:
         raise ConfigError("A worker needs --temporal HOST:PORT.")
     from retinue.temporal import Worker
 
-    dependencies = options.read_dependencies(dep, workspace)
+    invocation = Invocation(target=target, db=db, model=model, deps=dep, workspace=workspace)
+    dependencies = invocation.dependencies
     member = load_target(target)
     check_tree(member, model)
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
     logging.getLogger("retinue.temporal").setLevel(logging.INFO)
-    with Runner(member, db=db, model=model, dependencies=dependencies, in_doubt=in_doubt, workers=workers) as runner:
+    invocation.keep_db_out_of_git()
+    with invocation.runner(member, dependencies=dependencies, in_doubt=in_doubt, workers=workers) as runner:
         Worker(runner, max_runs=max_runs, drain_seconds=drain, max_crashes=max_crashes).run()
