@@ -4,9 +4,11 @@ import asyncio
 import os
 import signal
 import time
+from contextlib import ExitStack
 from pathlib import Path
 
 from retinue import Agent, Context, Team, tool
+from retinue.stores.base import run_topic
 from retinue.testing import ScriptedModel, call
 
 
@@ -71,6 +73,20 @@ def die(ctx: Context) -> str:
     os.kill(os.getpid(), signal.SIGKILL)
 
 
+def doze(ctx: Context) -> str:
+    """Have the worker freeze once the start of `ship` has been committed, before it can begin."""
+
+    def freeze(entries):
+        if any(b'"tool":"ship"' in entry.data for entry in entries):
+            watching.close()
+            note(run_id, "frozen")
+            signal.raise_signal(signal.SIGSTOP)
+
+    run_id, watching = ctx.root_run_id, ExitStack()
+    watching.enter_context(ctx.tree.store.hub.watch(run_topic(run_id), freeze))
+    return "dozing"
+
+
 def fail(ctx: Context) -> str:
     """Raise."""
     note(ctx.root_run_id, "fail")
@@ -88,5 +104,7 @@ def work(request):
     return call(plan[done]) if done < len(plan) else "the clerk has finished"
 
 
-clerk = Agent(name="clerk", model=ScriptedModel(respond=work), tools=[reserve, ship, refund, wait, block, die, fail])
+clerk = Agent(
+    name="clerk", model=ScriptedModel(respond=work), tools=[reserve, ship, refund, wait, block, die, doze, fail]
+)
 team = Team(name="shop", model=ScriptedModel(respond=lead), members=[clerk])

@@ -91,6 +91,20 @@ def test_a_frozen_worker_that_wakes_writes_nothing(fleet):
     assert [line for line in fleet.ledger("r") if line[0] == "ship"] == [("ship", other.process.pid)]
 
 
+def test_a_worker_that_froze_as_a_tool_s_start_was_committed_does_not_begin_it(fleet):
+    frozen = fleet.add_worker("--max-runs", "1")
+    fleet.runner.start("doze ship", run_id="r")
+    fleet.reach("r", "frozen")
+    other = fleet.add_worker()
+    (request,) = fleet.runner.wait("r").pending
+    assert (request.kind, request.tool) == ("in_doubt", "ship")
+    fleet.runner.resume("r", answers={request.id: True}, background=True)  # it has plainly not been shipped
+    assert fleet.runner.wait("r").output == DONE
+    frozen.process.send_signal(signal.SIGCONT)
+    frozen.stop()  # it exits once it has finished with the run
+    assert [line for line in fleet.ledger("r") if line[0] == "ship"] == [("ship", other.process.pid)]
+
+
 def test_an_approval_holds_no_worker_and_survives_a_restart_of_everything(fleet):
     worker = fleet.add_worker()
     fleet.runner.start("reserve refund", run_id="r")

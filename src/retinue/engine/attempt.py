@@ -153,7 +153,7 @@ class Attempt:
     def listen(self, lease: Lease) -> None:
         def on_signal(data: bytes) -> None:
             if data == LOST:
-                return self._on_loop(partial(self._lose, lease))
+                return self._on_loop(self._lose)
             kind, *details = loads(data)
             if kind == "cancel":
                 self.cancel()
@@ -163,9 +163,9 @@ class Attempt:
 
         lease.listen(on_signal)
 
-    def _lose(self, lease: Lease) -> None:
+    def _lose(self) -> None:
         if self._tree:
-            self._tree.abort(BusyError(f"The run {lease.row.run_id!r} has been taken over by another owner."))
+            self._tree.abort(self._tree.taken_over())
 
     def publish(self, event: e.Event) -> None:
         self.host.subscribers.put(event)
@@ -200,7 +200,8 @@ class Attempt:
         tree.task, tree.dependencies, tree.on_root = self.begin(), self.dependencies, self._on_root
         tree.bounds, tree.policy = {**host.settings.bounds, **request.limits}, request.on_error or host.settings.policy
         tree.history, tree.base_state, tree.holders = session.conversation, session.state, session.holders
-        tree.reader, tree.live, tree.database = self.reader, self.background, getattr(host.store, "path", None)
+        tree.store, tree.database = host.store, getattr(host.store, "path", None)
+        tree.reader, tree.live = self.reader, self.background
         tree.listeners = [self.reader.put, host.subscribers.put] if self.reader else [host.subscribers.put]
         past = None
         if records:

@@ -3,11 +3,12 @@
 import asyncio
 import logging
 import threading
+import time
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal, NoReturn, Protocol
 
-from retinue.core.errors import ReplayError, RunError
+from retinue.core.errors import BusyError, ReplayError, RunError, StoreError
 from retinue.core.events import Event
 from retinue.core.hooks import HookChain
 from retinue.core.limits import ErrorPolicy
@@ -23,7 +24,7 @@ from retinue.engine.past import Past
 from retinue.engine.records import Record
 from retinue.engine.state import State
 from retinue.models.base import Model
-from retinue.stores.base import Lease
+from retinue.stores.base import Lease, Store
 from retinue.tools.base import Toolset
 
 if TYPE_CHECKING:
@@ -31,6 +32,7 @@ if TYPE_CHECKING:
 
 log = logging.getLogger("retinue")
 _making_state = threading.Lock()
+_FRESH_SECONDS = 1.0  # well under the silence after which an owner loses its runs
 
 Stop = Literal["paused", "cancelled", "abandoned", "failed", "ended"]
 
@@ -72,6 +74,7 @@ class Tree:
     history: Conversation
     holders: Mapping[str, str]
     base_state: dict[str, Any]
+    store: Store
     database: object
     reader: Reader | None
     listeners: Sequence[Callable[[Event], None]]
@@ -120,11 +123,26 @@ class Tree:
 
     async def commit(self) -> None:
         """Come here before any effect: if the journal cannot be written, the run stops."""
+        began = time.time()  # the monotonic clock stands still while a machine is suspended
         if self.reader and self.reader.full:
             await self.reader.room()
         await self.journal.commit()
         if self.journal.error:
             await self.halt(self.journal.error)
+        if time.time() - began > _FRESH_SECONDS:
+            await self._confirm_ownership()
+
+    async def _confirm_ownership(self) -> None:
+        """A process that froze during a commit wakes to an answer that is out of date."""
+        try:
+            row = await self.store.get(self.row.run_id)
+        except StoreError as error:
+            await self.halt(error)
+        if row is None or (row.position, row.epoch) != (self.row.position, self.row.epoch):
+            await self.halt(self.taken_over())
+
+    def taken_over(self) -> BusyError:
+        return BusyError(f"The run {self.row.run_id!r} has been taken over by another owner.")
 
     def stop(self, how: Stop) -> None:
         if self.stopping is None:
