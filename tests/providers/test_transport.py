@@ -12,6 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 from email.utils import formatdate
 from itertools import count
 from time import time
+from types import SimpleNamespace
 
 import pytest
 import trustme
@@ -30,13 +31,14 @@ NOW = {"Retry-After": "0"}
 @pytest.fixture
 def waits(monkeypatch):
     """The waits between attempts, which are noted instead of waited."""
-    noted, sleep = [], asyncio.sleep
+    noted = []
 
     async def note(seconds):
         noted.extend([seconds] if seconds else [])
-        await sleep(0)
+        await asyncio.sleep(0)
 
-    monkeypatch.setattr(asyncio, "sleep", note)
+    # For this module alone, as other threads sleep too.
+    monkeypatch.setattr("retinue.models.hosted.asyncio", SimpleNamespace(**vars(asyncio) | {"sleep": note}))
     return noted
 
 
