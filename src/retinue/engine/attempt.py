@@ -22,7 +22,7 @@ from retinue.engine.scope import Scope
 from retinue.engine.sessions import RECEIVED, SessionView, unread
 from retinue.engine.tasks import call_from_thread, wait_out, wake_after
 from retinue.engine.tree import Reader, Stop, Tree, log
-from retinue.stores.base import LOST, Lease, Status
+from retinue.stores.base import LOST, Lease, Status, taken_over
 
 if TYPE_CHECKING:
     from retinue.engine.host import Host
@@ -165,7 +165,7 @@ class Attempt:
 
     def _lose(self) -> None:
         if self._tree:
-            self._tree.abort(self._tree.taken_over())
+            self._tree.abort(taken_over(self._tree.row.run_id))
 
     def publish(self, event: e.Event) -> None:
         self.host.subscribers.put(event)

@@ -8,7 +8,7 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal, NoReturn, Protocol
 
-from retinue.core.errors import BusyError, ReplayError, RunError, StoreError
+from retinue.core.errors import ReplayError, RunError, StoreError
 from retinue.core.events import Event
 from retinue.core.hooks import HookChain
 from retinue.core.limits import ErrorPolicy
@@ -24,7 +24,7 @@ from retinue.engine.past import Past
 from retinue.engine.records import Record
 from retinue.engine.state import State
 from retinue.models.base import Model
-from retinue.stores.base import Lease, Store
+from retinue.stores.base import Lease, Store, taken_over
 from retinue.tools.base import Toolset
 
 if TYPE_CHECKING:
@@ -139,10 +139,7 @@ class Tree:
         except StoreError as error:
             await self.halt(error)
         if row is None or (row.position, row.epoch) != (self.row.position, self.row.epoch):
-            await self.halt(self.taken_over())
-
-    def taken_over(self) -> BusyError:
-        return BusyError(f"The run {self.row.run_id!r} has been taken over by another owner.")
+            await self.halt(taken_over(self.row.run_id))
 
     def stop(self, how: Stop) -> None:
         if self.stopping is None:

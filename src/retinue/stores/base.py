@@ -17,6 +17,7 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
+from retinue.core.errors import BusyError
 from retinue.stores.hub import Hub
 
 Status = Literal["queued", "running", "paused", "completed", "failed", "cancelled"]
@@ -131,6 +132,10 @@ class Lease(ABC):
 
 
 LOST = b"lost"
+
+
+def taken_over(run_id: str) -> BusyError:
+    return BusyError(f"Run {run_id!r} was taken over by another owner, so this one has stopped.")
 
 
 class Store(ABC):

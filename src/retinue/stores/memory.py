@@ -23,6 +23,7 @@ from retinue.stores.base import (
     Turn,
     run_topic,
     session_topic,
+    taken_over,
 )
 
 
@@ -165,7 +166,7 @@ class _MemoryLease(Lease):
 
     def _check(self) -> None:
         if self._run.row.epoch != self.row.epoch or not self._run.row.alive:
-            raise BusyError(f"The run {self.row.run_id!r} has been taken over by another owner.")
+            raise taken_over(self.row.run_id)
 
     def append(self, entries: Sequence[Entry]) -> None:
         with self._store._lock:

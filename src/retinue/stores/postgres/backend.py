@@ -7,12 +7,11 @@ from contextlib import asynccontextmanager, suppress
 from typing import NamedTuple
 
 from retinue.core.errors import StoreError
-from retinue.stores.base import Entry, RunRow
+from retinue.stores.base import Entry, RunRow, taken_over
 from retinue.stores.postgres.address import Address
 from retinue.stores.postgres.notices import ListeningHub, Notices, channel
 from retinue.stores.postgres.pool import Pool
 from retinue.stores.postgres.presence import Presence
-from retinue.stores.sql import refusals
 from retinue.stores.sql.lease import Leases
 from retinue.stores.sql.threads import settle
 
@@ -102,7 +101,7 @@ class Backend:
             return
         held = {(position, epoch) for position, epoch in records}
         for row, _, done in batch:
-            settle(done, None if (row.position, row.epoch) in held else refusals.taken_over(row.run_id))
+            settle(done, None if (row.position, row.epoch) in held else taken_over(row.run_id))
 
     async def _keep_notifying(self) -> None:
         while await self.has_published.wait():

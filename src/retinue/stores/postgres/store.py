@@ -11,7 +11,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from retinue.core.errors import StoreError
-from retinue.stores.base import Ending, Entry, Lease, RunRow, SessionRow, Status, run_topic
+from retinue.stores.base import Ending, Entry, Lease, RunRow, SessionRow, Status, run_topic, taken_over
 from retinue.stores.postgres.address import Address
 from retinue.stores.postgres.backend import Backend
 from retinue.stores.postgres.link import Link
@@ -134,7 +134,7 @@ class PostgresStore(SQLStore):
             except Refused as refused:
                 if refused.args[0] == "RT404":
                     raise refusals.no_session(row.session_id) from None
-                raise refusals.taken_over(row.run_id) from None
+                raise taken_over(row.run_id) from None
             if record[0] is not None:
                 return columns.run_row(record, alive=record[RUN_WIDTH])
             return columns.session_row(record[RUN_WIDTH + 1 :])
@@ -148,7 +148,7 @@ class PostgresStore(SQLStore):
             try:
                 await _call(backend, "release", *run, *changes, ending.close, ending.turn, *_arrays(ending.entries))
             except Refused:
-                raise refusals.taken_over(row.run_id) from None
+                raise taken_over(row.run_id) from None
 
         return self._link.submit(work)
 

@@ -15,10 +15,6 @@ def alive(run_id: str) -> BusyError:
     return BusyError(f"Run {run_id!r} is still running. Wait for it, or cancel it.")
 
 
-def taken_over(run_id: str) -> BusyError:
-    return BusyError(f"Run {run_id!r} was taken over by another owner, so this one has stopped.")
-
-
 def newer_format(where: str, found: int, known: int) -> StoreError:
     return StoreError(
         f"{where} has format {found}, and this Retinue reads formats up to {known}. Upgrade Retinue to open it."

@@ -7,7 +7,7 @@ from sqlite3 import Connection
 
 from msgspec.structs import replace
 
-from retinue.stores.base import Ending, Entry, RunRow, SessionRow, Status
+from retinue.stores.base import Ending, Entry, RunRow, SessionRow, Status, taken_over
 from retinue.stores.sql import columns, refusals
 from retinue.stores.sql.columns import OWNER, RUN, RUN_WIDTH, SESSION, pack, unpack
 from retinue.stores.sqlite.owners import Owners
@@ -89,7 +89,7 @@ def release(db: Connection, row: RunRow, ending: Ending) -> None:
         "alias = coalesce(?, alias) WHERE position = ? AND epoch = ?",
         (*changes, pack(ending.alias), row.position, row.epoch),
     ).rowcount:
-        raise refusals.taken_over(row.run_id)
+        raise taken_over(row.run_id)
     _insert(db, row, ending.entries)
     if not ending.close:
         return
@@ -148,7 +148,7 @@ def _session(db: Connection, session_id: str) -> SessionRow | None:
 
 def _check_epoch(db: Connection, row: RunRow) -> None:
     if db.execute("SELECT epoch FROM retinue_runs WHERE position = ?", (row.position,)).fetchone() != (row.epoch,):
-        raise refusals.taken_over(row.run_id)
+        raise taken_over(row.run_id)
 
 
 def _insert(db: Connection, row: RunRow, entries: Sequence[Entry]) -> None:
