@@ -72,15 +72,16 @@ def test_an_output_that_never_fits_stops_the_run():
         agent("critic", {}, {}, output_type=Review, corrections=1).run("go")
 
 
+class Price(BaseModel):
+    cents: int
+
+    @field_validator("cents")
+    @classmethod
+    def from_dollars(cls, dollars):
+        return dollars * 100
+
+
 def test_a_validator_that_changes_a_value_changes_it_once():
-    class Price(BaseModel):
-        cents: int
-
-        @field_validator("cents")
-        @classmethod
-        def from_dollars(cls, value):
-            return value * 100
-
     assert agent("a", {"cents": 3}, output_type=Price).run("go").output.cents == 300
 
 
@@ -136,15 +137,6 @@ def test_a_workflow_that_breaks_its_declared_type_fails():
 
     with pytest.raises(RunError, match="liar"):
         liar.run("go")
-
-
-class Price(BaseModel):
-    cents: int
-
-    @field_validator("cents")
-    @classmethod
-    def from_dollars(cls, dollars):
-        return dollars * 100
 
 
 class Refund(BaseModel):

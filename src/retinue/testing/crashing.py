@@ -124,9 +124,8 @@ class _CrashTest:
             result = await function()
         finally:
             self.running.discard(activity)
-        inner = (
-            activity.tree.journal.index().find(activity.scope.run_id, activity.key).writes()
-        )  # a crash may lose them
+        # Its inner steps' writes are kept too, as a crash may lose them.
+        inner = activity.tree.journal.index().find(activity.scope.run_id, activity.key).writes()
         self.outcomes[address] = result, [*inner, *(activity.writes or ())]
         return result
 
