@@ -104,13 +104,13 @@ def assert_rebuilt(runner, run_ids, sent):
 @pytest.fixture
 def sent(monkeypatch):
     """What every scripted model was really sent, in order."""
-    requests, complete = [], ScriptedModel._complete
+    requests, complete = [], ScriptedModel.complete
 
     async def spy(model, request, sink):
         requests.append((request.instructions, list(request.messages)))
         return await complete(model, request, sink)
 
-    monkeypatch.setattr(ScriptedModel, "_complete", spy)
+    monkeypatch.setattr(ScriptedModel, "complete", spy)
     return requests
 
 

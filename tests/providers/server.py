@@ -122,4 +122,4 @@ def request(messages=None, **fields):
 
 def complete(model, messages=None, *, sink=None, **fields):
     """One call, as the engine makes it."""
-    return asyncio.run(model._complete(request(messages, **fields), sink))
+    return asyncio.run(model.complete(request(messages, **fields), sink))

@@ -84,4 +84,4 @@ def test_openais_key_is_not_sent_to_another_provider(server, monkeypatch):
 )
 def test_a_wrong_model_says_how_to_mend_it_before_any_call(make, message):
     with pytest.raises(ConfigError, match=message):
-        make()._check()
+        make().check()

@@ -140,7 +140,7 @@ def test_calls_share_a_connection_and_no_cookies(server):
 
     async def main():
         for sink in None, Recorder(), None:
-            await model._complete(request(), sink)
+            await model.complete(request(), sink)
 
     asyncio.run(main())
     assert len({seen.peer for seen in server.requests}) == 1
@@ -152,9 +152,9 @@ def test_a_kept_connection_that_was_dropped_costs_no_retry_but_a_new_one_does(se
 
     async def main():
         for _ in range(2):
-            assert (await model._complete(request(), None)).text == "Hello"
+            assert (await model.complete(request(), None)).text == "Hello"
         with pytest.raises(ModelError, match="broke"):
-            await model._complete(request(), None)
+            await model.complete(request(), None)
 
     asyncio.run(main())
     assert len(server.requests) == 5
@@ -165,7 +165,7 @@ def test_more_than_a_hundred_calls_can_be_in_flight(server):
     model = server.model(CHAT, lambda seen: (everyone.wait, HELLO(seen)))
 
     async def main():
-        return await asyncio.gather(*(model._complete(request(), None) for _ in range(120)))
+        return await asyncio.gather(*(model.complete(request(), None) for _ in range(120)))
 
     assert {reply.text for reply in asyncio.run(main())} == {"Hello"}
 
@@ -191,7 +191,7 @@ def test_cancelled_calls_give_their_places_back(server):
     model = server.model(CHAT, (arrived.set, server.over.wait), HELLO, max_concurrency=1)
 
     async def main():
-        calls = [asyncio.create_task(model._complete(request(), None)) for _ in range(4)]
+        calls = [asyncio.create_task(model.complete(request(), None)) for _ in range(4)]
         await asyncio.to_thread(arrived.wait)
         for call in calls[:3]:
             call.cancel()

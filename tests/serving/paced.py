@@ -22,7 +22,7 @@ class PacedModel(Model):
     def go(self):
         self._permits.release()
 
-    async def _complete(self, request, sink):
+    async def complete(self, request, sink):
         text = ""
         for piece in self._pieces:
             if piece is ...:

@@ -20,7 +20,7 @@ class Actor(Model):
     def __init__(self, name, *lines):
         self.name, self._lines = name, lines
 
-    async def _complete(self, request, sink):
+    async def complete(self, request, sink):
         turn = sum(message.role == "assistant" for message in request.messages)
         seconds, text, *calls = self._lines[min(turn, len(self._lines) - 1)]
         await asyncio.sleep(seconds)

@@ -1,6 +1,7 @@
 """What a tool, hook or workflow can see and do."""
 
 from collections.abc import Awaitable, Callable, Iterable, Mapping
+from contextvars import ContextVar
 from typing import Any, Protocol, TypeVar, overload
 
 from retinue.core.messages import Message
@@ -69,12 +70,12 @@ class Context(Protocol):
         """Unique to this call, and the same on every retry and resume of it."""
 
     @property
-    def _scratch(self) -> dict[str, Any]:
-        """Like `state`, but for Retinue's own tools, and it lasts for one tree only."""
+    def scratch(self) -> dict[str, Any]:
+        """Like `state`, but for a toolset's own notes: it is not in the result, and ends with the root run."""
 
     @property
-    def _database(self) -> Any:
-        """The path of the journal's SQLite file, which Retinue's own tools must leave alone, or None."""
+    def db(self) -> Any:
+        """The runner's database, to pass to anything that takes `db=`."""
 
     async def call(self, member: Callee[T], input: object, *, key: str | None = None) -> T:
         """Run a member beneath this one. Give a `key` if the input may differ when the run is resumed."""
@@ -102,3 +103,13 @@ class Context(Protocol):
 
     def emit(self, name: str, data: object = None) -> None:
         """Put a `CustomEvent` in the stream."""
+
+
+# The engine's step whose code is running. Tasks and threads that the code starts inherit it.
+current_step: ContextVar[Any] = ContextVar("retinue_step", default=None)
+
+
+def current_context() -> Context | None:
+    """The `ctx` of the code that is running, or None outside a run."""
+    step = current_step.get()
+    return None if step is None else step.context

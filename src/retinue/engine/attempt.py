@@ -70,6 +70,7 @@ class Attempt:
 
     async def _run(self) -> None:
         try:
+            await self.host.open()
             self.result = await self._work(self)
         except BaseException as error:
             self.error = error
@@ -200,7 +201,7 @@ class Attempt:
         tree.task, tree.dependencies, tree.on_root = self.begin(), self.dependencies, self._on_root
         tree.bounds, tree.policy = {**host.settings.bounds, **request.limits}, request.on_error or host.settings.policy
         tree.history, tree.base_state, tree.holders = session.conversation, session.state, session.holders
-        tree.store, tree.database = host.store, getattr(host.store, "path", None)
+        tree.store = host.store
         tree.reader, tree.live = self.reader, self.background
         tree.listeners = [self.reader.put, host.subscribers.put] if self.reader else [host.subscribers.put]
         past = None

@@ -7,7 +7,7 @@ from typing import Any
 from retinue.core.errors import ConfigError
 from retinue.engine.member import Member
 from retinue.models.base import Model
-from retinue.tools.base import Toolset
+from retinue.tools.toolset import Toolset
 
 
 class Models:
@@ -40,7 +40,7 @@ def check_tree(
     priced = priced or member._bounds.get("cost") is not None
     for wanted in [*([model] if member._calls_model else []), *member._other_models()]:
         found = models.get(wanted, repr(member.name))
-        found._check()
+        found.check()
         if priced and not found._has_price():
             raise ConfigError(
                 f"{member.name!r} is under a cost limit, but the price of {found.name!r} is not known. Give the model "

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from retinue.core.errors import ConfigError, RunError
 from retinue.core.events import CustomEvent
+from retinue.core.fingerprint import fingerprint
 from retinue.core.jsonio import dumps
 from retinue.core.limits import is_number
 from retinue.core.messages import Message
@@ -32,22 +33,6 @@ AFTER = "_after"
 SKIPPED: Any = object()
 _AT_ONCE = nullcontext()
 _last_in_branch = ContextVar("retinue_last_in_branch", default="")
-
-
-def fingerprint(*parts: object) -> str:
-    return hashlib.blake2b(dumps([_identity(part) for part in parts]), digest_size=6).hexdigest()
-
-
-def _identity(value: object) -> Any:
-    """A live object counts by its class alone, as it is a new object in a new process."""
-    if isinstance(value, dict):
-        return sorted(([str(key), _identity(item)] for key, item in value.items()), key=lambda pair: pair[0])
-    if isinstance(value, list | tuple):
-        return [_identity(item) for item in value]
-    try:
-        return to_json(value)
-    except Unstorable:
-        return type(value).__qualname__
 
 
 class Step(Activity):
@@ -91,13 +76,13 @@ class Step(Activity):
         return state
 
     @property
-    def _scratch(self) -> dict[str, Any]:
+    def scratch(self) -> dict[str, Any]:
         scratch: dict[str, Any] = self.tree.state.root["scratch"]
         return scratch
 
     @property
-    def _database(self) -> Any:
-        return self.tree.database
+    def db(self) -> Any:
+        return self.tree.store
 
     @property
     def history(self) -> tuple[Message, ...]:
@@ -115,6 +100,10 @@ class Step(Activity):
     def idempotency_key(self) -> str:
         # With the time of creation, as the id of a deleted run may be used again.
         return hashlib.blake2b(dumps([self.run_id, self.tree.row.created, self.key]), digest_size=16).hexdigest()
+
+    @property
+    def context(self) -> "Step":
+        return self
 
     def __repr__(self) -> str:
         return f"Context(path={self.path!r}, run_id={self.run_id!r})"

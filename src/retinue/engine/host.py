@@ -65,10 +65,12 @@ class Host:
         if priced not in self._checked:
             check_tree(self.require_member(), self.settings.model, self.settings.models, priced=priced)
             self._checked.add(priced)
+
+    async def open(self) -> None:
         if not self._acquired:
             self._acquired = True
             for toolset in self.settings.toolsets:
-                toolset._acquire()
+                await toolset.open()
 
     async def find(self, run_id: str, user_id: str | None, *, strictly: bool = False) -> RunRow:
         """With no `user_id` the caller is trusted with any run, unless `strictly`."""
@@ -199,7 +201,7 @@ class Host:
         if self._acquired:
             self._acquired = False
             for toolset in self.settings.toolsets:
-                await toolset._release()
+                await toolset.close()
         if self.workers:
             await self.workers._close()
         await self.store.close()

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from retinue.engine.result import RunResult
     from retinue.engine.scope import Scope
     from retinue.engine.streams import AsyncStream, Stream
-    from retinue.tools.base import Toolset
+    from retinue.tools.toolset import Toolset
 
 Output = TypeVar("Output", covariant=True, default=Any)
 

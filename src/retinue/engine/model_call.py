@@ -21,6 +21,7 @@ from retinue.engine.effects import take_slots
 from retinue.engine.records import Record
 from retinue.engine.scope import Scope
 from retinue.models.base import Model
+from retinue.models.calling import get_reply
 
 Purpose = Literal["reply", "speaker", "summary"]
 
@@ -136,7 +137,7 @@ class Caller:
             deltas = _Deltas(step) if self._purpose == "reply" else None
             if response is None:
                 await tree.commit()
-                response = await model._complete(request, deltas if tree.reader or tree.live else None)
+                response = await get_reply(model, request, deltas if tree.reader or tree.live else None)
                 step.free_slots()
         except BaseException:
             for tally in scope.tallies:

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from retinue.core import events as e
 from retinue.core.errors import ConfigError, LimitError, ReplayError, RunError
 from retinue.core.failures import describe, failure_of
+from retinue.core.fingerprint import fingerprint
 from retinue.core.hooks import HookChain, invoke
 from retinue.core.limits import RAISE, ErrorPolicy
 from retinue.core.messages import Message, ToolSpec
@@ -20,7 +21,7 @@ from retinue.core.usage import Usage
 from retinue.engine.activity import LEVELS_PER_TASK, Activity, caught_as, perform
 from retinue.engine.budget import Budget, Tally, tree_bounds
 from retinue.engine.checks import check_tree, toolsets_sharing_dependencies
-from retinue.engine.context import Step, fingerprint
+from retinue.engine.context import Step
 from retinue.engine.conversation import AFTER_RUN, Conversation, opening
 from retinue.engine.dependencies import provide
 from retinue.engine.effects import decide, frozen, restore, restored
@@ -245,7 +246,7 @@ class Scope(Step):
         input = await self._read(data, shape)
         if tree.settings.toolsets and (not self.above or member.dependencies):
             for toolset in toolsets_sharing_dependencies(member):
-                await self.prepare(toolset._begin)
+                await self.prepare(toolset.prepare)
         if (hooks.before_run and not self._has_begun()) or self.past_of(BEFORE_RUN):
             if not self.above and not self.past_of(GUARDED):
                 self.write(Record(self.event(e.StepCompletedEvent, GUARDED, name="before_run"), "private"))

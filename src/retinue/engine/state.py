@@ -9,12 +9,12 @@ import bisect
 import threading
 import weakref
 from collections.abc import Callable, Iterable
-from contextvars import ContextVar
 from operator import attrgetter
 from typing import Any, Literal, Protocol, Self, cast
 
 from msgspec import Struct
 
+from retinue.core.context import current_step
 from retinue.core.errors import ConfigError
 from retinue.core.readonly import read_only
 from retinue.core.values import copy_json
@@ -57,7 +57,7 @@ class _Nobody:
         return set()
 
 
-current_writer: ContextVar[Any] = ContextVar("retinue_activity", default=None)
+current_writer = current_step
 
 
 class State:

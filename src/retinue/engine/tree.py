@@ -25,7 +25,7 @@ from retinue.engine.records import Record
 from retinue.engine.state import State
 from retinue.models.base import Model
 from retinue.stores.base import Lease, Store, taken_over
-from retinue.tools.base import Toolset
+from retinue.tools.toolset import Toolset
 
 if TYPE_CHECKING:
     from retinue.engine.scope import Scope
@@ -75,7 +75,6 @@ class Tree:
     holders: Mapping[str, str]
     base_state: dict[str, Any]
     store: Store
-    database: object
     reader: Reader | None
     listeners: Sequence[Callable[[Event], None]]
     live: bool  # deltas go through the store, to followers

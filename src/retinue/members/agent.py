@@ -15,8 +15,9 @@ from retinue.members.history import History
 from retinue.members.instructions import Instructions, Source
 from retinue.members.outputs import object_schema
 from retinue.models.base import Model
-from retinue.tools.base import Tool, Toolset
+from retinue.tools.base import Tool
 from retinue.tools.function import as_tool
+from retinue.tools.toolset import Toolset
 
 Answer = TypeVar("Answer", default=str)
 ToolLike = Callable[..., Any] | Tool | Toolset
@@ -84,7 +85,7 @@ class Agent(Member[Answer]):
     async def _act(self, ctx: Scope, input: Any) -> Any:
         tools = self._fixed
         if self._toolsets:
-            found = [tool for toolset in self._toolsets for tool in await ctx.prepare(toolset._tools)]
+            found = [as_tool(tool) for toolset in self._toolsets for tool in await ctx.prepare(toolset.tools)]
             tools = by_name(self.name, [*tools.values(), *found])
         return await AgentLoop(self, ctx, tools).run()
 

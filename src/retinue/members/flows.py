@@ -5,12 +5,12 @@ from functools import partial
 from typing import Any, Unpack
 
 from retinue.core.errors import ConfigError, LimitError
+from retinue.core.fingerprint import fingerprint
 from retinue.core.hooks import can_take, invoke
 from retinue.core.jsonio import as_text
 from retinue.core.limits import is_number
 from retinue.core.messages import Message
 from retinue.core.values import to_json
-from retinue.engine.context import fingerprint
 from retinue.engine.effects import decide
 from retinue.engine.member import Member, MemberOptions, Output, as_members
 from retinue.engine.scope import Contained, Scope

@@ -7,7 +7,7 @@ from retinue.core.messages import ModelRequest, ModelResponse
 from retinue.core.prices import Price, listed_cost
 
 
-class Sink(Protocol):
+class Deltas(Protocol):
     """Takes a reply's pieces as they arrive."""
 
     def text(self, text: str) -> None: ...
@@ -28,14 +28,14 @@ class Model(ABC):
     provider: str
     price: Price | None = None
 
-    def _check(self) -> None:  # noqa: B027
+    def check(self) -> None:  # noqa: B027
         """Raise ConfigError if a call could not work, as with a missing key. Does no I/O to speak of."""
 
     def _has_price(self) -> bool:
         return self.price is not None or listed_cost(self.provider, self.name, 1, 1, 0, 0) is not None
 
     @abstractmethod
-    async def _complete(self, request: ModelRequest, sink: Sink | None) -> ModelResponse:
+    async def complete(self, request: ModelRequest, sink: Deltas | None) -> ModelResponse:
         """Make one call, streaming on the wire if there is a `sink`. Raises ModelError.
 
         The reply's usage has been through `billed`. A reply that was cut short or refused is returned, with its

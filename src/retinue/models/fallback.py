@@ -4,7 +4,7 @@ import logging
 
 from retinue.core.errors import ConfigError, ModelError
 from retinue.core.messages import ModelRequest, ModelResponse
-from retinue.models.base import Model, Sink
+from retinue.models.base import Deltas, Model
 from retinue.models.resolve import resolve_model
 
 _log = logging.getLogger("retinue")
@@ -23,25 +23,25 @@ class Fallback(Model):
     def __repr__(self) -> str:
         return f"Fallback({', '.join(map(repr, self.models))})"
 
-    def _check(self) -> None:
+    def check(self) -> None:
         for model in self.models:
-            model._check()
+            model.check()
 
     def _has_price(self) -> bool:
         return all(model._has_price() for model in self.models)
 
-    async def _complete(self, request: ModelRequest, sink: Sink | None) -> ModelResponse:
+    async def complete(self, request: ModelRequest, sink: Deltas | None) -> ModelResponse:
         earlier: list[str] = []
         for model, following in zip(self.models, self.models[1:], strict=False):
             try:
-                return await model._complete(request, sink)
+                return await model.complete(request, sink)
             except ModelError as error:
                 _log.warning("Falling back to %s:%s. %s", following.provider, following.name, error)
                 earlier.append(str(error))
             if sink is not None:
                 sink.reset()
         try:
-            return await self.models[-1]._complete(request, sink)
+            return await self.models[-1].complete(request, sink)
         except ModelError as error:
             message = f"Every model of the Fallback failed. {' Then '.join([*earlier, str(error)])}"
             raise ModelError(message, status=error.status, kind=error.kind) from error

@@ -15,7 +15,7 @@ from retinue.core.errors import ConfigError
 from retinue.core.messages import ModelRequest, ModelResponse
 from retinue.core.usage import billed
 from retinue.models.address import find_key, find_url, provider_at, remote_host
-from retinue.models.base import Model, Sink
+from retinue.models.base import Deltas, Model
 from retinue.models.codecs.base import Codec
 from retinue.models.codecs.schemas import in_words, unfenced
 from retinue.models.faults import Fault
@@ -73,10 +73,10 @@ class HostedModel(Model):
         key, extra = self._access[1], self._settings.extra_headers
         return None if callable(key) or callable(extra) else self._headers(key, extra or {})
 
-    def _check(self) -> None:
+    def check(self) -> None:
         _ = self._fixed_headers
 
-    async def _complete(self, request: ModelRequest, sink: Sink | None) -> ModelResponse:
+    async def complete(self, request: ModelRequest, sink: Deltas | None) -> ModelResponse:
         codec, streaming = self._codec, sink is not None
         if callable(extra := self._settings.extra_body):
             codec = codec.with_fields(json_fields(self._label, await _called(extra)))

@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from yarl import URL
 
 from retinue.core.messages import ModelResponse
-from retinue.models.base import Sink
+from retinue.models.base import Deltas
 from retinue.models.codecs.base import Decoder
 from retinue.models.connection import Connection, NotHttp, Silence
 from retinue.models.faults import Fault, refused
@@ -38,7 +38,9 @@ class Route:
         self.secrets = [proxy.password, proxy.raw_password] if proxy else []
         self.query = [pair.partition("=")[::2] for pair in parsed.raw_query_string.split("&")]  # as it is sent
 
-    async def post(self, body: bytes, headers: Mapping[str, str], decoder: Decoder, sink: Sink | None) -> ModelResponse:
+    async def post(
+        self, body: bytes, headers: Mapping[str, str], decoder: Decoder, sink: Deltas | None
+    ) -> ModelResponse:
         """Raises Fault."""
         pool, origin, resends = await POOLS.get(), self._origin, 0
         head = b"%b%d\r\n\r\n" % (self._head(headers), len(body))
@@ -96,7 +98,7 @@ class Route:
             proxy = f" through the proxy {origin.proxy.host}:{origin.proxy.port}" if origin.proxy else ""
             raise Fault("connection", f"cannot connect to {self._place}{proxy}: {reason}") from None
 
-    async def _read(self, connection: Connection, framer: Framer, decoder: Decoder, sink: Sink | None) -> None:
+    async def _read(self, connection: Connection, framer: Framer, decoder: Decoder, sink: Deltas | None) -> None:
         room, patience = self._settings.max_reply_bytes, self._patience
         # Some gateways compress though they were asked not to.
         packed = connection.headers.get(b"content-encoding", b"").lower() in (b"gzip", b"deflate")

@@ -15,6 +15,7 @@ from retinue.engine.checks import check_tree
 from retinue.engine.result import RunResult
 from retinue.engine.runner import Runner
 from retinue.engine.state import Write
+from retinue.models.calling import get_reply
 from retinue.testing.dying_store import Crashed, DyingStore
 from retinue.testing.recording import Address, StandIn, address_of, twin
 
@@ -107,7 +108,7 @@ class _CrashTest:
             scope = activity.scope
             history = getattr(scope.member, "history", None) if address[-1].startswith("~summary") else None
             model = self.runner._host.settings.models.get((history and history.model) or scope.model, scope.member.name)
-            self.replies[address] = await model._complete(request, None)
+            self.replies[address] = await get_reply(model, request, None)
         return self.replies[address]
 
     async def _effect(self, activity: Activity, function: Callable[[], Awaitable[Any]]) -> Any:

@@ -14,7 +14,7 @@ from retinue.engine.past import Index, Past
 from retinue.engine.runner import Runner
 from retinue.engine.scope import Scope
 from retinue.engine.state import current_writer
-from retinue.models.base import Model, Sink
+from retinue.models.base import Deltas, Model
 from retinue.stores.base import Store
 
 # A step's segments from the root down. Unlike a run's id, it is the same in every run of the same code.
@@ -61,7 +61,7 @@ class StandIn(Models, Model):
     def _has_price(self) -> bool:
         return True
 
-    async def _complete(self, request: ModelRequest, sink: Sink | None) -> ModelResponse:
+    async def complete(self, request: ModelRequest, sink: Deltas | None) -> ModelResponse:
         return await self._answer(current_writer.get(), request)
 
 

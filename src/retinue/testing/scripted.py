@@ -13,7 +13,7 @@ from retinue.core.messages import ModelRequest, ModelResponse, ToolCall
 from retinue.core.prices import Price
 from retinue.core.usage import Usage, billed
 from retinue.core.values import to_json
-from retinue.models.base import Model, Sink
+from retinue.models.base import Deltas, Model
 
 _DEFAULT_USAGE = Usage(input_tokens=10, output_tokens=5)
 
@@ -55,7 +55,7 @@ class ScriptedModel(Model):
     def _has_price(self) -> bool:
         return self.price is not None
 
-    async def _complete(self, request: ModelRequest, sink: Sink | None) -> ModelResponse:
+    async def complete(self, request: ModelRequest, sink: Deltas | None) -> ModelResponse:
         with self._lock:
             if self._record:
                 self.requests.append(request := replace(request, messages=list(request.messages)))

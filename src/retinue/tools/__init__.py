@@ -6,18 +6,21 @@ from retinue.core.lazy import lazy_exports
 
 if TYPE_CHECKING:
     from retinue.tools.mcp import MCPServer, load_mcp_servers
+    from retinue.tools.toolset import Toolset
     from retinue.tools.workspace import Workspace, diff, edit_file, list_files, read_file, search, shell, write_file
 else:
     __getattr__, __dir__ = lazy_exports(
         globals(),
         {
             "retinue.tools.mcp": "MCPServer load_mcp_servers",
+            "retinue.tools.toolset": "Toolset",
             "retinue.tools.workspace": "Workspace diff edit_file list_files read_file search shell write_file",
         },
     )
 
 __all__ = [
     "MCPServer",
+    "Toolset",
     "Workspace",
     "diff",
     "edit_file",

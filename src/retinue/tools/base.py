@@ -2,8 +2,7 @@
 
 import re
 import zlib
-from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -43,23 +42,6 @@ class Tool:
         if self.function is None:
             raise TypeError(f"The tool {self.name!r} can only be called by a model.")
         return self.function(*args, **kwargs)
-
-
-class Toolset(ABC):
-    """Tools that are known only when a run starts, such as an MCP server's."""
-
-    @abstractmethod
-    async def _tools(self, ctx: Context) -> Sequence[Tool]:
-        """Called once in each attempt at an agent's run."""
-
-    async def _begin(self, ctx: Context) -> None:  # noqa: B027
-        """Called in each attempt at a tree that declares this toolset, as soon as its dependencies are known."""
-
-    def _acquire(self) -> None:  # noqa: B027
-        """A runner has begun to use this toolset. Called from any thread."""
-
-    async def _release(self) -> None:  # noqa: B027
-        """A runner that acquired it has closed, perhaps on another event loop. The last one frees its connections."""
 
 
 def safe_name(text: str) -> str:

@@ -8,8 +8,9 @@ from retinue.members.files import foreign, python
 from retinue.members.files.settings import Setting, folded
 from retinue.tools import workspace
 from retinue.tools.ask import ask_user
-from retinue.tools.base import Tool, Toolset
+from retinue.tools.base import Tool
 from retinue.tools.function import as_tool
+from retinue.tools.toolset import Toolset
 
 _BUILT_IN = {name: getattr(workspace, name) for name in workspace.__all__ if name.islower()} | {"ask_user": ask_user}
 _MCP_FILE = re.compile(r"(.+\.jsonc?)(?:\s*:\s*(.+))?")

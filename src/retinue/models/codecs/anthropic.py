@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from retinue.core.errors import ConfigError
 from retinue.core.files import File
 from retinue.core.messages import Message, ModelRequest, ToolSpec
-from retinue.models.base import Sink
+from retinue.models.base import Deltas
 from retinue.models.codecs.anthropic_reply import AnthropicDecoder
 from retinue.models.codecs.base import BUDGETS, CONTINUE, NO_OUTPUT, Codec, base64, encode, is_image, safe_id, safe_name
 from retinue.models.codecs.layout import pieces
@@ -39,7 +39,7 @@ class AnthropicCodec(Codec):
     def path(self, base: str, streaming: bool) -> str:
         return f"{base.removesuffix('/messages').removesuffix('/v1')}/v1/messages"
 
-    def decoder(self, sink: Sink | None) -> AnthropicDecoder:
+    def decoder(self, sink: Deltas | None) -> AnthropicDecoder:
         return AnthropicDecoder(self._tag, sink)
 
     def encode(self, request: ModelRequest, streaming: bool) -> bytes:

@@ -8,7 +8,7 @@ from msgspec.json import Decoder as JsonDecoder
 from retinue.core.jsonio import loads_as
 from retinue.core.messages import ModelResponse
 from retinue.core.usage import Usage
-from retinue.models.base import Sink
+from retinue.models.base import Deltas
 from retinue.models.codecs.base import Decoder, joined, tool_call
 from retinue.models.codecs.layout import Layout
 from retinue.models.faults import reported, slip
@@ -55,7 +55,7 @@ _EVENT, _MESSAGE = JsonDecoder(_Event), JsonDecoder(_Message)
 
 
 class AnthropicDecoder(Decoder):
-    def __init__(self, tag: str, sink: Sink | None) -> None:
+    def __init__(self, tag: str, sink: Deltas | None) -> None:
         super().__init__(tag, sink)
         # Each block as it started, and the pieces of its text, thinking or input.
         self._blocks: dict[int, tuple[dict[str, Any], list[str]]] = {}

@@ -19,7 +19,7 @@ from retinue.core.errors import ConfigError
 from retinue.core.files import File
 from retinue.core.jsonio import loads
 from retinue.core.messages import FinishReason, Message, ModelRequest, ModelResponse, ToolCall, ToolSpec
-from retinue.models.base import Sink
+from retinue.models.base import Deltas
 from retinue.models.codecs.parameters import portable
 from retinue.models.hosts import HOSTS, UNLISTED
 from retinue.models.settings import Settings
@@ -41,7 +41,7 @@ class Decoder(ABC):
     finished = False  # the provider has said that the reply is complete
     closed = False  # and that nothing follows
 
-    def __init__(self, tag: str, sink: Sink | None) -> None:
+    def __init__(self, tag: str, sink: Deltas | None) -> None:
         self._tag = tag
         self._sink = sink
         self._texts: list[str] = []
@@ -115,7 +115,7 @@ class Codec(ABC):
     def encode(self, request: ModelRequest, streaming: bool) -> bytes: ...
 
     @abstractmethod
-    def decoder(self, sink: Sink | None) -> Decoder: ...
+    def decoder(self, sink: Deltas | None) -> Decoder: ...
 
     @abstractmethod
     def _fields(self, request: ModelRequest, streaming: bool) -> dict[str, Any]:

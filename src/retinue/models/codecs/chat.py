@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from retinue.core.errors import ConfigError
 from retinue.core.files import File
 from retinue.core.messages import Message, ModelRequest, ToolSpec
-from retinue.models.base import Sink
+from retinue.models.base import Deltas
 from retinue.models.codecs.base import CONTINUE, NO_OUTPUT, Codec, encode, file_url, is_image, safe_id, safe_name
 from retinue.models.codecs.chat_reply import ChatDecoder
 from retinue.models.codecs.parameters import portable
@@ -32,7 +32,7 @@ class ChatCodec(Codec):
     def path(self, base: str, streaming: bool) -> str:
         return f"{base.removesuffix('/chat/completions')}/chat/completions"
 
-    def decoder(self, sink: Sink | None) -> ChatDecoder:
+    def decoder(self, sink: Deltas | None) -> ChatDecoder:
         return ChatDecoder(self._tag, sink)
 
     def encode(self, request: ModelRequest, streaming: bool) -> bytes:

@@ -9,7 +9,7 @@ from msgspec.json import Decoder as JsonDecoder
 from retinue.core.jsonio import loads, loads_as
 from retinue.core.messages import ModelResponse, Reasoning, ToolCall
 from retinue.core.usage import NO_USAGE, Usage
-from retinue.models.base import Sink
+from retinue.models.base import Deltas
 from retinue.models.codecs.base import Decoder, joined, tool_call
 from retinue.models.faults import Fault, reported, slip
 
@@ -97,7 +97,7 @@ class _Draft(Struct):
 
 
 class ChatDecoder(Decoder):
-    def __init__(self, tag: str, sink: Sink | None) -> None:
+    def __init__(self, tag: str, sink: Deltas | None) -> None:
         super().__init__(tag, sink)
         self._usage: _Usage | None = None
         self._drafts: list[_Draft] = []

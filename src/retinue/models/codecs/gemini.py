@@ -7,7 +7,7 @@ from urllib.parse import quote
 
 from retinue.core.files import File
 from retinue.core.messages import Message, ModelRequest, ToolSpec
-from retinue.models.base import Sink
+from retinue.models.base import Deltas
 from retinue.models.codecs.base import BUDGETS, CONTINUE, Codec, base64, encode, safe_name
 from retinue.models.codecs.gemini_reply import GeminiDecoder
 from retinue.models.codecs.layout import pieces
@@ -32,7 +32,7 @@ class GeminiCodec(Codec):
         name = self._name if self._name.startswith(("models/", "tunedModels/")) else f"models/{self._name}"
         return f"{base}{version}/{quote(name)}:{'streamGenerateContent?alt=sse' if streaming else 'generateContent'}"
 
-    def decoder(self, sink: Sink | None) -> GeminiDecoder:
+    def decoder(self, sink: Deltas | None) -> GeminiDecoder:
         return GeminiDecoder(self._tag, sink)
 
     def encode(self, request: ModelRequest, streaming: bool) -> bytes:

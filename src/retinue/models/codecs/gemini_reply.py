@@ -8,7 +8,7 @@ from msgspec.json import Decoder as JsonDecoder
 from retinue.core.jsonio import loads_as
 from retinue.core.messages import ModelResponse
 from retinue.core.usage import Usage
-from retinue.models.base import Sink
+from retinue.models.base import Deltas
 from retinue.models.codecs.base import Decoder, joined, tool_call
 from retinue.models.codecs.layout import Layout
 from retinue.models.faults import reported, slip
@@ -69,7 +69,7 @@ _BODY: JsonDecoder[_Chunk | list[_Chunk]] = JsonDecoder(_Chunk | list[_Chunk])
 
 
 class GeminiDecoder(Decoder):
-    def __init__(self, tag: str, sink: Sink | None) -> None:
+    def __init__(self, tag: str, sink: Deltas | None) -> None:
         super().__init__(tag, sink)
         self._layout = Layout()
         self._thoughts: list[str] = []

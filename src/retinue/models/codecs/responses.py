@@ -5,7 +5,7 @@ from typing import Any
 from retinue.core.errors import ConfigError
 from retinue.core.files import File
 from retinue.core.messages import Message, ModelRequest, ToolSpec
-from retinue.models.base import Sink
+from retinue.models.base import Deltas
 from retinue.models.codecs.base import CONTINUE, NO_OUTPUT, Codec, encode, file_url, is_image, safe_id, safe_name
 from retinue.models.codecs.layout import Piece, pieces
 from retinue.models.codecs.parameters import portable
@@ -30,7 +30,7 @@ class ResponsesCodec(Codec):
     def path(self, base: str, streaming: bool) -> str:
         return f"{base.removesuffix('/responses')}/responses"
 
-    def decoder(self, sink: Sink | None) -> ResponsesDecoder:
+    def decoder(self, sink: Deltas | None) -> ResponsesDecoder:
         return ResponsesDecoder(self._tag, sink)
 
     def encode(self, request: ModelRequest, streaming: bool) -> bytes:

@@ -8,7 +8,7 @@ from msgspec.json import Decoder as JsonDecoder
 from retinue.core.jsonio import loads_as
 from retinue.core.messages import ModelResponse
 from retinue.core.usage import Usage
-from retinue.models.base import Sink
+from retinue.models.base import Deltas
 from retinue.models.codecs.base import Decoder, joined, tool_call
 from retinue.models.codecs.layout import Layout
 from retinue.models.faults import reported
@@ -67,7 +67,7 @@ _THINKING = "response.reasoning_summary_text.delta", "response.reasoning_text.de
 
 
 class ResponsesDecoder(Decoder):
-    def __init__(self, tag: str, sink: Sink | None) -> None:
+    def __init__(self, tag: str, sink: Deltas | None) -> None:
         super().__init__(tag, sink)
         self._done: list[dict[str, Any]] = []
         self._has_thought = False

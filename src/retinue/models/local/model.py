@@ -12,7 +12,7 @@ from retinue.core.errors import ConfigError, ModelError, missing_extra
 from retinue.core.messages import ModelRequest, ModelResponse
 from retinue.core.prices import Price
 from retinue.models.apis import OpenAIChat
-from retinue.models.base import Model, Sink
+from retinue.models.base import Deltas, Model
 from retinue.models.settings import Body, Options, checked
 
 if TYPE_CHECKING:
@@ -75,7 +75,7 @@ class Local(Model):
         path = self._path or _cache_folder() / "models" / f"{_DEFAULT_NAME}.gguf"
         return Settings(os.path.realpath(path), self._path is None, self._context, self._threads)
 
-    def _check(self) -> None:
+    def check(self) -> None:
         _ = self._settings
 
     async def _server(self) -> "Server":
@@ -83,10 +83,10 @@ class Local(Model):
 
         return await running_server(self._settings)
 
-    async def _complete(self, request: ModelRequest, sink: Sink | None) -> ModelResponse:
+    async def complete(self, request: ModelRequest, sink: Deltas | None) -> ModelResponse:
         server = await self._server()
         try:
-            return await self._client(server)._complete(request, sink)
+            return await self._client(server).complete(request, sink)
         except ModelError as error:
             if error.kind == "context_window":
                 raise ModelError(f"{error} Or raise Local(context=).", status=error.status, kind=error.kind) from None

@@ -12,10 +12,11 @@ from typing import TYPE_CHECKING, Any, Self
 from retinue.core.context import Context
 from retinue.core.errors import ConfigError, missing_extra, suggestion
 from retinue.core.messages import ToolCall, ToolSpec
-from retinue.tools.base import Approval, Tool, Toolset
+from retinue.tools.base import Approval, Tool
 from retinue.tools.mcp import config, convert
 from retinue.tools.mcp.endpoint import Endpoint
 from retinue.tools.mcp.pool import Pool
+from retinue.tools.toolset import Toolset
 
 if TYPE_CHECKING:
     from mcp import types
@@ -99,13 +100,13 @@ class MCPServer(Toolset):
     def __repr__(self) -> str:
         return f"MCPServer(name={self.name!r})"
 
-    def _acquire(self) -> None:
+    async def open(self) -> None:
         self._pool.acquire()
 
-    async def _release(self) -> None:
+    async def close(self) -> None:
         await self._pool.release()
 
-    async def _tools(self, ctx: Context) -> Sequence[Tool]:
+    async def tools(self, ctx: Context) -> Sequence[Tool]:
         offered = {tool.name: tool for tool in await self._pool.list_tools()}
         self._check_names(offered)
         chosen = [

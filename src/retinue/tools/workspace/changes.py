@@ -7,8 +7,9 @@ from contextlib import suppress
 
 from retinue.core.context import Context
 from retinue.core.errors import ConfigError, ToolError
-from retinue.tools.base import Tool, Toolset
+from retinue.tools.base import Tool
 from retinue.tools.function import tool
+from retinue.tools.toolset import Toolset
 from retinue.tools.workspace import disk
 from retinue.tools.workspace.baseline import MAX_FILES, Baseline, Change, Version
 from retinue.tools.workspace.hunks import hunks
@@ -23,11 +24,11 @@ def baseline_of(ctx: Context) -> Baseline:
     """The tree's baseline for this workspace. The first call takes it."""
     workspace = workspace_of(ctx)
     key = "baseline:" + disk.digest(os.fsencode(workspace))
-    if key not in ctx._scratch:
+    if key not in ctx.scratch:
         taken = Baseline.take(workspace)
-        if ctx._scratch.setdefault(key, taken.name) != taken.name:
+        if ctx.scratch.setdefault(key, taken.name) != taken.name:
             taken.drop()  # a parallel member was quicker, and may have begun to change things
-    return Baseline(workspace, ctx._scratch[key])
+    return Baseline(workspace, ctx.scratch[key])
 
 
 class Watched(Toolset):
@@ -40,11 +41,11 @@ class Watched(Toolset):
     def __repr__(self) -> str:
         return f"<workspace tool {self.name}>"
 
-    async def _begin(self, ctx: Context) -> None:
-        with suppress(ConfigError):  # the tool's agent may have a workspace of its own; if not, `_tools` raises this
+    async def prepare(self, ctx: Context) -> None:
+        with suppress(ConfigError):  # the tool's agent may have a workspace of its own; if not, `tools` raises this
             await asyncio.to_thread(baseline_of, ctx)
 
-    async def _tools(self, ctx: Context) -> Sequence[Tool]:
+    async def tools(self, ctx: Context) -> Sequence[Tool]:
         await asyncio.to_thread(baseline_of, ctx)
         return [self._tool]
 

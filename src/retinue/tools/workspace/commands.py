@@ -35,8 +35,8 @@ async def _bare(ctx: Context, command: str) -> str:
 
 
 class Shell(Watched):
-    async def _tools(self, ctx: Context) -> Sequence[Tool]:
-        await super()._tools(ctx)
+    async def tools(self, ctx: Context) -> Sequence[Tool]:
+        await super().tools(ctx)
         workspace = workspace_of(ctx)
         if await asyncio.to_thread(sandbox.find_sandbox, workspace):
             return [_read_only if ctx.read_only else _sandboxed]

@@ -37,21 +37,21 @@ def _change(ctx: Context, path: str, revise: Callable[[Text | None], tuple[bytes
                 raise ToolError(f"{path} is binary or too large, and this tool cannot change it.")
             digest = disk.digest(data)
             if (done := baseline.receipt(ctx.idempotency_key, digest)) is not None:
-                ctx._scratch[seen] = digest
+                ctx.scratch[seen] = digest
                 return done
             if disk.is_read_only(workspace._root, real):
                 raise ToolError(f"{path} is marked read-only, so it was not changed.")
-            if seen not in ctx._scratch:
+            if seen not in ctx.scratch:
                 raise ToolError(f"{path} exists. Call read_file on it before you change it.")
-            if ctx._scratch[seen] != digest:
+            if ctx.scratch[seen] != digest:
                 raise ToolError(f"{path} has changed since you read it. Call read_file on it again.")
-            if whole and ctx._scratch.pop(f"{seen}:reply", None) == reply_mark(ctx):
+            if whole and ctx.scratch.pop(f"{seen}:reply", None) == reply_mark(ctx):
                 raise ToolError(f"Nothing was written, as you had not yet seen {path}. Now call write_file again.")
         data, result = revise(text)
         baseline.keep_original(real)
         baseline.keep_receipt(ctx.idempotency_key, disk.digest(data), result)
         disk.write(workspace._root, real, data, key=ctx.idempotency_key)
-        ctx._scratch[seen] = disk.digest(data)
+        ctx.scratch[seen] = disk.digest(data)
     return result
 
 

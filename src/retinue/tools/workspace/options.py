@@ -112,7 +112,7 @@ def workspace_of(ctx: Context) -> Workspace:
             f"The current folder, {workspace.path}, holds your home files, so it is not taken as the workspace. "
             'Name a folder with --workspace or dependencies={"workspace": ...}.'
         )
-    if database := ctx._database:
+    if database := getattr(ctx.db, "path", None):
         # Even to open and close these would drop the locks that SQLite holds on them in this process.
         journal = [Path(f"{_real(database)}{part}") for part in ("", "-wal", "-shm", "-journal", "-owners")]
         return workspace._also_hiding(journal)

@@ -65,8 +65,8 @@ def read_file(ctx: Context, path: str, start_line: int = 1) -> str:
     if lines and start_line > len(lines):
         raise ToolError(f"{path} has {len(lines):,} lines{'' if whole else ' that can be read'}.")
     seen, digest = seen_key(ctx, workspace, real), disk.digest(data)
-    if ctx._scratch.get(seen) != digest:
-        ctx._scratch[seen], ctx._scratch[f"{seen}:reply"] = digest, reply_mark(ctx)
+    if ctx.scratch.get(seen) != digest:
+        ctx.scratch[seen], ctx.scratch[f"{seen}:reply"] = digest, reply_mark(ctx)
     page = _page(lines, max(start_line, 1)) if lines else f"[{path} is empty.]"
     return page if whole else f"{page}\n[The file has {size:,} bytes. Only the first {len(data):,} can be read.]"
 
