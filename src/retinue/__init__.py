@@ -5,10 +5,12 @@ from typing import TYPE_CHECKING
 from retinue.core.lazy import lazy_exports
 
 if TYPE_CHECKING:
+    from retinue.core.callers import Caller
     from retinue.core.context import Context
     from retinue.core.errors import (
         BusyError,
         ConfigError,
+        ForbiddenError,
         LimitError,
         ModelError,
         NotFoundError,
@@ -46,9 +48,10 @@ else:
     __getattr__, __dir__ = lazy_exports(
         globals(),
         {
+            "retinue.core.callers": "Caller",
             "retinue.core.context": "Context",
-            "retinue.core.errors": "BusyError ConfigError LimitError ModelError NotFoundError PausedError "
-            "ReplayError RetinueError RunError StoreError StuckError ToolError",
+            "retinue.core.errors": "BusyError ConfigError ForbiddenError LimitError ModelError NotFoundError "
+            "PausedError ReplayError RetinueError RunError StoreError StuckError ToolError",
             "retinue.core.files": "File",
             "retinue.core.hooks": "Hooks",
             "retinue.core.limits": "ErrorPolicy Limits",
@@ -79,11 +82,13 @@ __all__ = [
     "Agent",
     "AsyncStream",
     "BusyError",
+    "Caller",
     "ConfigError",
     "Context",
     "Deny",
     "ErrorPolicy",
     "File",
+    "ForbiddenError",
     "GroupChat",
     "Handoff",
     "History",

@@ -75,6 +75,10 @@ class NotFoundError(RetinueError):
     """There is no such run or session, or it belongs to another user."""
 
 
+class ForbiddenError(RetinueError):
+    """The caller can see the run, but may not do this to it, such as approve their own request."""
+
+
 class ReplayError(RetinueError):
     """The code no longer matches the run's journal."""
 

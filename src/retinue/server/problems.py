@@ -9,7 +9,15 @@ from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 from starlette.responses import JSONResponse
 
-from retinue.core.errors import BusyError, ConfigError, NotFoundError, ReplayError, RetinueError, StoreError
+from retinue.core.errors import (
+    BusyError,
+    ConfigError,
+    ForbiddenError,
+    NotFoundError,
+    ReplayError,
+    RetinueError,
+    StoreError,
+)
 from retinue.core.jsonio import dumps
 from retinue.server.ids import as_given
 
@@ -19,6 +27,7 @@ INTERRUPTED = "The server stopped before the run did. The run is stored, and goe
 
 _ENGINE_ERRORS = {
     NotFoundError: (404, "not_found"),
+    ForbiddenError: (403, "forbidden"),
     BusyError: (409, "busy"),
     ReplayError: (409, "replay_mismatch"),
     ConfigError: (422, "invalid_request"),
