@@ -11,10 +11,10 @@ from retinue.server.access import Access
 from retinue.server.problems import Problem, invalid, problem_of
 from retinue.server.service import CALLER, Caller, Service
 
-_PUBLIC = re.compile(r"/|/health|/docs|/openapi\.json|/static/[\w.-]+")
+_PUBLIC = re.compile(r"/|/health|/docs|/openapi\.json|/static/(?:\w+/)?[\w.-]+")
 _POLICY = (
-    "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; base-uri 'none'; "
-    "form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'"
+    "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' data:; connect-src 'self'; "
+    "base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'"
 )
 _HEADERS = [
     (b"content-security-policy", _POLICY.encode()),
