@@ -8,7 +8,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from types import SimpleNamespace
 
 from retinue import Message, ModelRequest
-from retinue.models import Anthropic, Gemini, OpenAIChat, OpenAIResponses
+from retinue.models import Anthropic, Gemini, OpenAIChat, OpenAIResponses, get_reply
 
 CLASSES = {"openai-chat": OpenAIChat, "openai-responses": OpenAIResponses, "anthropic": Anthropic, "gemini": Gemini}
 HANG_UP = object()
@@ -98,7 +98,7 @@ class Handler(BaseHTTPRequestHandler):
 
 
 class Recorder:
-    """A sink that shows what a reader of the stream would have on screen."""
+    """Takes deltas, and shows what a reader of the stream would have on screen."""
 
     def __init__(self):
         self.said, self.thought = "", ""
@@ -120,6 +120,6 @@ def request(messages=None, **fields):
     return ModelRequest(messages=[Message("user", "go")] if messages is None else messages, **fields)
 
 
-def complete(model, messages=None, *, sink=None, **fields):
+def complete(model, messages=None, *, deltas=None, **fields):
     """One call, as the engine makes it."""
-    return asyncio.run(model.complete(request(messages, **fields), sink))
+    return asyncio.run(get_reply(model, request(messages, **fields), deltas))

@@ -26,17 +26,17 @@ def cases(api):
 
 
 def decoded(api, pieces, shown=True):
-    sink = Recorder()
-    framer = Framer(CLASSES[api]("m", api_key="dummy", base_url="http://127.0.0.1:9")._codec.decoder(sink))
+    deltas = Recorder()
+    framer = Framer(CLASSES[api]("m", api_key="dummy", base_url="http://127.0.0.1:9")._codec.decoder(deltas))
     try:
         for piece in filter(None, pieces):
             framer.feed(piece)
         reply = framer.finish()
     except Fault as fault:
         return fault.kind, fault.detail
-    assert sink.said == reply.text or not shown
+    assert deltas.said == reply.text or not shown
     # Calls that came with no id get random ones.
-    return re.sub(r"call_[0-9a-f]{24}", "", repr(reply)), sink.thought
+    return re.sub(r"call_[0-9a-f]{24}", "", repr(reply)), deltas.thought
 
 
 def cut(body, rng):

@@ -27,18 +27,18 @@ def test_text_calls_and_usage_are_read_whichever_form_was_asked_for(server, api,
     whole, events = forms(api, "One moment.", calls, secret="abcd")
     model = server.model(api, Reply(whole, headers={"Content-Type": "text/event-stream"}), sse(*events))
     for _ in range(2):
-        sink = Recorder() if stream else None
-        reply = complete(model, sink=sink)
+        deltas = Recorder() if stream else None
+        reply = complete(model, deltas=deltas)
         assert [(call.name, call.arguments) for call in reply.tool_calls] == calls
         assert len({call.id for call in reply.tool_calls}) == 3
         assert (reply.usage.input_tokens, reply.usage.cached_tokens, reply.usage.output_tokens) == (1000, 400, 50)
         assert reply.text == "One moment."
-        assert not sink or (sink.said, sink.thought) == (reply.text, reply.reasoning[0].text)
+        assert not deltas or (deltas.said, deltas.thought) == (reply.text, reply.reasoning[0].text)
 
 
 @pytest.mark.parametrize("ending", ["length", "refusal"])
 def test_a_cut_or_refused_reply_says_so(server, api, stream, ending):
-    reply = complete(server.model(api, says(api, "So f", ending=ending)), sink=Recorder() if stream else None)
+    reply = complete(server.model(api, says(api, "So f", ending=ending)), deltas=Recorder() if stream else None)
     assert (reply.text, reply.finish_reason) == ("So f", ending)
 
 
@@ -88,9 +88,9 @@ def test_arguments_that_are_not_an_object_are_kept_for_the_model_to_correct(serv
 def test_a_leading_think_block_is_reasoning_wherever_the_deltas_cut_it(server, content, thought, said):
     for size in 1, 2, 5, 99:
         deltas = [chunk(content=content[start : start + size]) for start in range(0, len(content), size)]
-        server.replies, sink = [sse(*deltas, chunk("stop"))], Recorder()
-        assert complete(server.model("openai-chat"), sink=sink).text == said
-        assert (sink.thought, sink.said) == (thought, said)
+        server.replies, deltas = [sse(*deltas, chunk("stop"))], Recorder()
+        assert complete(server.model("openai-chat"), deltas=deltas).text == said
+        assert (deltas.thought, deltas.said) == (thought, said)
 
 
 def test_a_surrogate_pair_split_between_deltas_is_joined(server):
@@ -124,7 +124,7 @@ def test_an_error_is_the_same_with_a_status_in_a_200_or_in_a_stream(server, api)
     named, bare = f"event: error\n{sse(error)}", json.dumps(error, indent=2)
     for reply in Reply(error, 503), error, start + sse(error), start + named, start + bare:
         server.replies = [reply]
-        assert failure(server.model(api), sink=Recorder()).kind == "overloaded"
+        assert failure(server.model(api), deltas=Recorder()).kind == "overloaded"
 
 
 def test_a_failed_response_event_is_an_error(server):
@@ -138,7 +138,7 @@ def test_a_stream_that_just_ends_is_never_a_success(server, api):
     end = body.index("re", body.index("the"))
     for reply in "", sse("[DONE]"), body[:end], body[: body.index("\n\n", end) + 2]:
         server.replies = [reply]
-        error = failure(server.model(api), sink=Recorder())
+        error = failure(server.model(api), deltas=Recorder())
         assert error.kind == "connection" and "ended before" in str(error)
 
 
@@ -246,7 +246,7 @@ def test_counts_that_are_written_as_decimals_are_read(server):
 @pytest.mark.parametrize("field", ["object", "type"])
 def test_an_unwrapped_error_in_mid_stream_is_not_the_end_of_the_answer(server, field):
     body = sse(chunk(content="So"), {field: "error", "message": "Out of memory", "code": 500}, "[DONE]")
-    error = failure(server.model("openai-chat", body), sink=Recorder())
+    error = failure(server.model("openai-chat", body), deltas=Recorder())
     assert error.kind == "server" and "Out of memory" in str(error)
 
 

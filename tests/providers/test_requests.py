@@ -47,7 +47,7 @@ class Tree(BaseModel):
 
 def sent(server, api, messages=None, *, options=None, stream=False, **fields):
     model = server.model(api, says(api, "{}"), **options or {})
-    complete(model, messages, sink=Recorder() if stream else None, **fields)
+    complete(model, messages, deltas=Recorder() if stream else None, **fields)
     return server.body
 
 

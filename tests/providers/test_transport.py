@@ -38,7 +38,7 @@ def waits(monkeypatch):
         await asyncio.sleep(0)
 
     # For this module alone, as other threads sleep too.
-    monkeypatch.setattr("retinue.models.hosted.asyncio", SimpleNamespace(**vars(asyncio) | {"sleep": note}))
+    monkeypatch.setattr("retinue.models.calling.asyncio", SimpleNamespace(**vars(asyncio) | {"sleep": note}))
     return noted
 
 
@@ -80,9 +80,9 @@ def test_what_a_retry_cannot_mend_is_not_retried(server, reply):
 
 
 def test_a_connection_that_breaks_in_mid_stream_is_retried_from_a_clean_slate(server, waits):
-    sink = Recorder()
+    deltas = Recorder()
     model = server.model(CHAT, (sse(chunk(content="Goodb")), HANG_UP), HELLO, retries=1)
-    assert complete(model, sink=sink).text == sink.said == "Hello"
+    assert complete(model, deltas=deltas).text == deltas.said == "Hello"
 
 
 def test_a_closed_port_is_a_connection_error():
@@ -102,7 +102,7 @@ def test_a_handshake_that_never_ends_meets_the_connect_timeout():
 
 def test_silence_before_or_within_a_reply_is_a_timeout(server):
     model = server.model(CHAT, lambda _: server.over.wait(), (sse(chunk(content="a")), server.over.wait), timeout=0.1)
-    assert failure(model).kind == failure(model, sink=Recorder()).kind == "timeout"
+    assert failure(model).kind == failure(model, deltas=Recorder()).kind == "timeout"
 
 
 def test_a_slow_reader_is_not_a_silent_provider(server):
@@ -115,12 +115,12 @@ def test_a_slow_reader_is_not_a_silent_provider(server):
                 read.set()
 
     model = server.model(CHAT, (sse(chunk(content="a")), read.wait, sse(chunk("stop", content="b"))), timeout=1)
-    assert complete(model, sink=Slow()).text == "ab"
+    assert complete(model, deltas=Slow()).text == "ab"
 
 
 def test_a_server_that_stays_open_after_its_last_event_holds_nobody_up(server):
     model = server.model(CHAT, (sse(chunk("stop", content="a"), "[DONE]"), server.over.wait), timeout=None)
-    assert complete(model, sink=Recorder()).text == "a"
+    assert complete(model, deltas=Recorder()).text == "a"
 
 
 @pytest.mark.parametrize("start", ['{"choices": "', "data: ", ": "])
@@ -139,8 +139,8 @@ def test_calls_share_a_connection_and_no_cookies(server):
     model = server.model(CHAT, lambda seen: Reply(HELLO(seen), headers={"Set-Cookie": "a=b"}))
 
     async def main():
-        for sink in None, Recorder(), None:
-            await model.complete(request(), sink)
+        for deltas in None, Recorder(), None:
+            await model.complete(request(), deltas)
 
     asyncio.run(main())
     assert len({seen.peer for seen in server.requests}) == 1

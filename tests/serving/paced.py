@@ -4,7 +4,7 @@ import asyncio
 import threading
 
 from retinue import ModelResponse
-from retinue.core.usage import Usage, billed
+from retinue.core.usage import Usage
 from retinue.models.base import Model
 
 RESET = object()
@@ -14,6 +14,7 @@ class PacedModel(Model):
     """Streams its pieces. At `...` it waits for `go()`, at RESET it starts over, and it raises an exception."""
 
     name = provider = "paced"
+    retries = 0
 
     def __init__(self, *pieces):
         self._pieces = pieces
@@ -37,4 +38,4 @@ class PacedModel(Model):
             else:
                 text += piece
                 sink.text(piece)
-        return ModelResponse(text=text, usage=billed(Usage(input_tokens=3, output_tokens=2), "paced", "paced"))
+        return ModelResponse(text=text, usage=Usage(input_tokens=3, output_tokens=2))

@@ -17,6 +17,7 @@ ModelErrorKind = Literal[
     "too_large",
     "truncated",
 ]
+_PASSING = "connection", "overloaded", "rate_limit", "server", "timeout"
 
 
 class RetinueError(Exception):
@@ -51,12 +52,35 @@ class StuckError(RunError):
 
 
 class ModelError(RetinueError):
-    """A model call failed. `status` is the HTTP status, where there was one."""
+    """A model call failed. `status` is the HTTP status, where there was one.
 
-    def __init__(self, message: str, *, status: int | None = None, kind: ModelErrorKind = "server") -> None:
+    The kinds "connection", "overloaded", "rate_limit", "server" and "timeout" tend to pass, so they are retried, unless
+    `retryable` says otherwise. `retry_after` is how many seconds the provider asked you to wait.
+    """
+
+    # Defaults on the class, as a stored error is rebuilt without its constructor.
+    retryable = False
+    retry_after: float | None = None
+    attempts = 1
+    _given_up_at = float("-inf")
+
+    def __init__(
+        self,
+        message: str,
+        *,
+        status: int | None = None,
+        kind: ModelErrorKind = "server",
+        retryable: bool | None = None,
+        retry_after: float | None = None,
+    ) -> None:
         super().__init__(message)
         self.status = status
         self.kind = kind
+        self.retryable = kind in _PASSING if retryable is None else retryable
+        self.retry_after = None if retry_after is None else float(retry_after)
+
+    def __str__(self) -> str:
+        return super().__str__() + (f" (Gave up after {self.attempts} attempts.)" if self.attempts > 1 else "")
 
 
 class ToolError(RetinueError):

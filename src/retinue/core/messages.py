@@ -83,11 +83,28 @@ class ModelRequest(Struct, kw_only=True):
     metadata: dict[str, Any] | None = None
 
 
+class FailedModel(Struct, frozen=True, omit_defaults=True, gc=False):
+    """A model that was asked and failed, before another one answered. `kind` and `status` are its `ModelError`'s."""
+
+    provider: str
+    model: str
+    kind: str
+    message: str
+    status: int | None = None
+
+
 class ModelResponse(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
-    """A model's reply."""
+    """A model's reply.
+
+    `provider` and `model` say who answered. Retinue fills them in if the model leaves them empty.
+    `failed_models` lists the models that a `Fallback` tried first.
+    """
 
     text: str = ""
     tool_calls: list[ToolCall] = []
     reasoning: list[Reasoning] = []
     usage: Usage = NO_USAGE
     finish_reason: FinishReason = "stop"
+    provider: str = ""
+    model: str = ""
+    failed_models: tuple[FailedModel, ...] = ()

@@ -85,6 +85,11 @@ class Usage(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
             groups.setdefault(charge.member, []).append(charge)
         return {member: total(charges) for member, charges in groups.items()}
 
+    def __add__(self, other: "Usage") -> "Usage":
+        if not isinstance(other, Usage):
+            return NotImplemented
+        return Usage(**{name: getattr(self, name) + getattr(other, name) for name in self.__struct_fields__})
+
     def to_dict(self) -> dict[str, Any]:
         counts = {name: getattr(self, name) for name in self.__struct_fields__ if name != "_charges"}
         return {**counts, "total_tokens": self.total_tokens, "cost": self.cost}
@@ -104,6 +109,13 @@ def billed(usage: Usage, provider: str, model: str, price: Price | None = None, 
         member, provider, model, 1, *tokens, usage.reasoning_tokens, price._cost(*tokens) if price else None
     )
     return replace(usage, model_calls=1, _charges=(charge,))
+
+
+def repriced(usage: Usage, price: Price) -> Usage:
+    def cost(charge: Charge) -> float:
+        return price._cost(charge.input_tokens, charge.output_tokens, charge.cached_tokens, charge.cache_write_tokens)
+
+    return replace(usage, _charges=tuple(replace(charge, fixed_cost=cost(charge)) for charge in usage._charges))
 
 
 def spent_by(usage: Usage, member: str) -> Usage:

@@ -3,8 +3,10 @@
 from typing import TYPE_CHECKING
 
 from retinue.core.lazy import lazy_exports
+from retinue.core.messages import Reasoning
 from retinue.core.prices import Price
-from retinue.models.base import Model
+from retinue.models.base import Deltas, Model
+from retinue.models.calling import get_reply
 
 if TYPE_CHECKING:
     from retinue.models.apis import Anthropic, Gemini, OpenAIChat, OpenAIResponses
@@ -20,4 +22,16 @@ else:
         },
     )
 
-__all__ = ["Anthropic", "Fallback", "Gemini", "Local", "Model", "OpenAIChat", "OpenAIResponses", "Price"]
+__all__ = [
+    "Anthropic",
+    "Deltas",
+    "Fallback",
+    "Gemini",
+    "Local",
+    "Model",
+    "OpenAIChat",
+    "OpenAIResponses",
+    "Price",
+    "Reasoning",
+    "get_reply",
+]

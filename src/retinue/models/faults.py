@@ -9,7 +9,6 @@ from retinue.core.errors import ModelError, ModelErrorKind
 from retinue.core.jsonio import as_text, loads
 
 _LONGEST_DETAIL = 1000
-_PASSING = "connection", "overloaded", "rate_limit", "server", "timeout"
 _ADVICE: dict[ModelErrorKind, str] = {
     "authentication": "Check the API key, and that it may use this model.",
     "bad_request": "Check the model's name and options. extra_body={'name': None} leaves a field out.",
@@ -68,7 +67,7 @@ class Fault(Exception):
         self.detail = detail
         self.status = status
         self.advice = advice or _ADVICE[kind]
-        self.retry = kind in _PASSING if retry is None else retry
+        self.retry = retry  # None leaves it to the kind
         self.wait: float | None = None
 
     @property
@@ -81,7 +80,7 @@ class Fault(Exception):
         """Whether the provider may have refused to enforce the output's schema."""
         return self.kind == "bad_request" and re.search(_SCHEMA, self.detail[:2000].lower()) is not None
 
-    def public(self, model: str, secrets: Iterable[str], attempts: int) -> ModelError:
+    def public(self, model: str, secrets: Iterable[str]) -> ModelError:
         detail = self.detail
         for secret in sorted(secrets, key=len, reverse=True):
             # A short key is a placeholder such as "x": hiding it inside other words would garble the message.
@@ -90,11 +89,10 @@ class Fault(Exception):
         cut = "..." if len(detail) > _LONGEST_DETAIL else ""
         detail = " ".join("".join(c if c.isprintable() else " " for c in detail[:_LONGEST_DETAIL]).split())
         facts = [f"HTTP {self.status}"] if self.status else []
-        facts += [f"{attempts} attempts"] if attempts > 1 else []
         facts += [f"asked to wait {self.wait:.0f} s"] if self.wait and self.wait >= 1 else []
         aside = f" ({', '.join(facts)})" if facts else ""
         message = f"{model} failed{aside}: {detail.rstrip('.')}{cut or '.'} {self.advice}"
-        return ModelError(message, status=self.status, kind=self.kind)
+        return ModelError(message, status=self.status, kind=self.kind, retryable=self.retry, retry_after=self.wait)
 
 
 def ended_early() -> Fault:

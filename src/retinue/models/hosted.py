@@ -1,10 +1,9 @@
-"""A model behind HTTP: a codec, the transport, and the retries between them."""
+"""A model behind HTTP: a codec that writes and reads its API, and the transport."""
 
-import asyncio
 import logging
-import random
 from binascii import b2a_base64
-from collections.abc import Awaitable, Mapping
+from collections.abc import Mapping
+from contextlib import nullcontext
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar, Unpack
 from urllib.parse import SplitResult, parse_qsl, unquote
@@ -13,21 +12,19 @@ from msgspec.structs import replace
 
 from retinue.core.errors import ConfigError
 from retinue.core.messages import ModelRequest, ModelResponse
-from retinue.core.usage import billed
 from retinue.models.address import find_key, find_url, provider_at, remote_host
 from retinue.models.base import Deltas, Model
 from retinue.models.codecs.base import Codec
 from retinue.models.codecs.schemas import in_words, unfenced
 from retinue.models.faults import Fault
 from retinue.models.gate import Gate
-from retinue.models.settings import Key, Options, checked, json_fields
+from retinue.models.settings import Key, Options, checked, json_fields, value_of
 
 if TYPE_CHECKING:
     from retinue.models.transport import Route
 
 _log = logging.getLogger("retinue")
 
-_FIRST_WAIT, _LONGEST_BACKOFF, _LONGEST_WAIT = 0.5, 16.0, 60.0
 _MOST_SCHEMAS = 64
 _SECRET_WORDS = "auth", "key", "token", "secret", "cookie", "password", "sig"
 
@@ -44,9 +41,9 @@ class HostedModel(Model):
         known = settings.provider or provider_at(settings.base_url)
         self._family = known or self._usual_provider  # whose variables and habits apply
         self.provider = known or remote_host(settings.base_url) or self._usual_provider
-        self.price = settings.price
+        self.price, self.retries = settings.price, settings.retries
         self._label = f"{self.provider}:{name}"
-        self._gate = Gate(settings.max_concurrency) if settings.max_concurrency else None
+        self._gate = Gate(settings.max_concurrency) if settings.max_concurrency else nullcontext()
         self._routes: dict[bool, Route] = {}
         self._refused_schemas: tuple[dict[str, Any], ...] = ()
         self._codec_class().check(kind, self._family, settings)
@@ -74,55 +71,42 @@ class HostedModel(Model):
         return None if callable(key) or callable(extra) else self._headers(key, extra or {})
 
     def check(self) -> None:
+        super().check()
         _ = self._fixed_headers
 
-    async def complete(self, request: ModelRequest, sink: Deltas | None) -> ModelResponse:
-        codec, streaming = self._codec, sink is not None
+    async def complete(self, request: ModelRequest, deltas: Deltas | None) -> ModelResponse:
+        codec, schema = self._codec, request.output_schema
         if callable(extra := self._settings.extra_body):
-            codec = codec.with_fields(json_fields(self._label, await _called(extra)))
-        if (schema := request.output_schema) is not None and schema in self._refused_schemas:
+            codec = codec.with_fields(json_fields(self._label, await value_of(extra)))
+        if schema is not None and schema in self._refused_schemas:
             request = in_words(request)
-        body = codec.encode(request, streaming)
-        route = self._routes.get(streaming) or self._open_route(streaming)
-        attempts = 0
-        while True:
-            attempts += 1
+        route = self._routes.get(deltas is not None) or self._open_route(deltas is not None)
+        while True:  # until the request is answered, or is refused for something that cannot be left out
+            body = codec.encode(request, deltas is not None)
             headers: dict[str, str] = {}
             try:
-                if self._gate is None:
+                async with self._gate:
                     headers = self._fixed_headers or await self._fresh_headers()
-                    response = await route.post(body, headers, codec.decoder(sink), sink)
-                else:
-                    async with self._gate:
-                        headers = self._fixed_headers or await self._fresh_headers()
-                        response = await route.post(body, headers, codec.decoder(sink), sink)
+                    response = await route.post(body, headers, codec.decoder(deltas), deltas)
+                break
             except Fault as fault:
-                error = fault.public(self._label, self._secrets(headers, route), attempts)
-                wait = self._wait(fault, attempts)
+                error, mended = fault.public(self._label, self._secrets(headers, route)), True
                 if fault.blames_reasoning and codec.forget_reasoning(request.messages):
-                    body, wait = codec.encode(request, streaming), 0
+                    pass
                 elif request.output_schema is not None and fault.blames_schema:
                     request = in_words(request)
-                    body, wait = codec.encode(request, streaming), 0
-            else:
-                if schema is not None and request.output_schema is None and schema not in self._refused_schemas:
-                    self._refused_schemas = (schema, *self._refused_schemas[:_MOST_SCHEMAS])
-                text = response.text if schema is None else unfenced(response.text)
-                return replace(response, text=text, usage=billed(response.usage, self.provider, self.name, self.price))
-            if wait is None:
+                else:
+                    mended = False
+            if not mended:
                 raise error  # outside the handler, so that the unscrubbed fault is not its context
-            _log.info("Retrying in %.1f s: %s", wait, error)
-            if sink is not None:
-                sink.reset()
-            await asyncio.sleep(wait)
-
-    def _wait(self, fault: Fault, attempts: int) -> float | None:
-        """Seconds until the next attempt, or None to give up."""
-        if not fault.retry or attempts > self._settings.retries:
-            return None
-        if fault.wait is None:
-            return min(_FIRST_WAIT * 2.0 ** min(attempts - 1, 10), _LONGEST_BACKOFF) * random.uniform(0.75, 1)
-        return fault.wait * random.uniform(1, 1.1) if fault.wait <= _LONGEST_WAIT else None
+            _log.info("Sending a plainer request: %s", error)
+            if deltas is not None:
+                deltas.reset()
+        if schema is None:
+            return response
+        if request.output_schema is None and schema not in self._refused_schemas:
+            self._refused_schemas = (schema, *self._refused_schemas[:_MOST_SCHEMAS])
+        return replace(response, text=unfenced(response.text))
 
     def _open_route(self, streaming: bool) -> "Route":
         from retinue.models.transport import Route
@@ -135,7 +119,7 @@ class HostedModel(Model):
         return route
 
     async def _fresh_headers(self) -> dict[str, str]:
-        key, extra = await _called(self._access[1]), await _called(self._settings.extra_headers or {})
+        key, extra = await value_of(self._access[1]), await value_of(self._settings.extra_headers or {})
         if not isinstance(key, str) or not isinstance(extra, Mapping):
             raise ConfigError(f"{self._label}: an api_key function must return text, and an extra_headers one a dict.")
         return self._headers(key.strip(), extra)
@@ -161,13 +145,3 @@ class HostedModel(Model):
         tokens = [part.rpartition(" ")[2] for value in values for part in value.split("; ")]
         found = [*tokens, url.password, *route.secrets]
         return {form for secret in found if secret for form in (secret, unquote(secret))}
-
-
-async def _called(source: Any) -> Any:
-    """The value of an option that may be a function. A plain one may block to fetch a token, so it gets a thread."""
-    if not callable(source):
-        return source
-    import inspect
-
-    value = source() if inspect.iscoroutinefunction(source) else await asyncio.to_thread(source)
-    return await value if isinstance(value, Awaitable) else value

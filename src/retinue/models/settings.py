@@ -1,19 +1,26 @@
 """A hosted model's options, and their checks."""
 
+import asyncio
+import inspect
 import math
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from typing import Any, TypedDict
+from typing import Any, TypeAlias, TypedDict, TypeVar
 
 import msgspec
 
+from retinue.core.context import Context, current_context
 from retinue.core.errors import ConfigError, suggestion
+from retinue.core.hooks import can_take
 from retinue.core.prices import Price
 
 EFFORTS = "none", "minimal", "low", "medium", "high", "xhigh", "max"
 
-Key = str | Callable[[], str | Awaitable[str]]
-Headers = Mapping[str, str] | Callable[[], Mapping[str, str] | Awaitable[Mapping[str, str]]]
-Body = Mapping[str, Any] | Callable[[], Mapping[str, Any] | Awaitable[Mapping[str, Any]]]
+T = TypeVar("T")
+# A value, or a function that gives it. The function is sync or async, and takes the run's `ctx` or nothing.
+Given: TypeAlias = T | Callable[[], T | Awaitable[T]] | Callable[[Context], T | Awaitable[T]]
+Key = Given[str]
+Headers = Given[Mapping[str, str]]
+Body = Given[Mapping[str, Any]]
 
 
 class Options(TypedDict, total=False):
@@ -111,11 +118,43 @@ def checked(owner: str, options: Options) -> Settings:
         expected, holds = _RULES[name]
         if (value is not None or name in ("retries", "max_reply_bytes")) and not holds(value):
             raise ConfigError(f"{owner}: {name} must be {expected}.")
+        if callable(value):
+            given[name] = _without_arguments(f"{owner}: {name}", value)
     if isinstance(given.get("extra_body"), Mapping):
         given["extra_body"] = json_fields(owner, given["extra_body"])
     if isinstance(given.get("extra_headers"), Mapping):
         given["extra_headers"] = dict(given["extra_headers"])
     return Settings(**given)
+
+
+def _without_arguments(label: str, function: Callable[..., Any]) -> Callable[[], Awaitable[Any]]:
+    """An option's function in one form, whether it is sync or async and whether or not it takes `ctx`."""
+    takes_ctx = not can_take(function, 0) or _first_parameter(function) == "ctx"
+    if takes_ctx and not can_take(function, 1):
+        raise ConfigError(f"{label} must be a function of (ctx), or of nothing.")
+    is_async = inspect.iscoroutinefunction(function)
+
+    async def call() -> Any:
+        arguments = [current_context()] if takes_ctx else []
+        if arguments == [None]:
+            raise ConfigError(f"{label} is a function of ctx, so this model can only be called in a run.")
+        # A sync function may block to fetch a token, so it gets a thread.
+        value = function(*arguments) if is_async else await asyncio.to_thread(function, *arguments)
+        return await value if inspect.isawaitable(value) else value
+
+    return call
+
+
+def _first_parameter(function: Callable[..., Any]) -> str | None:
+    try:
+        return next(iter(inspect.signature(function).parameters), None)
+    except ValueError:  # a built-in that does not say
+        return None
+
+
+async def value_of(option: Any) -> Any:
+    """The value of a checked option that may be a function."""
+    return await option() if callable(option) else option
 
 
 def json_fields(owner: str, fields: Mapping[str, Any]) -> dict[str, Any]:

@@ -39,7 +39,7 @@ class Route:
         self.query = [pair.partition("=")[::2] for pair in parsed.raw_query_string.split("&")]  # as it is sent
 
     async def post(
-        self, body: bytes, headers: Mapping[str, str], decoder: Decoder, sink: Deltas | None
+        self, body: bytes, headers: Mapping[str, str], decoder: Decoder, deltas: Deltas | None
     ) -> ModelResponse:
         """Raises Fault."""
         pool, origin, resends = await POOLS.get(), self._origin, 0
@@ -50,7 +50,7 @@ class Route:
             try:
                 connection.send(head, body)
                 await connection.read_head(self._patience)
-                await self._read(connection, framer, decoder, sink)
+                await self._read(connection, framer, decoder, deltas)
             except OSError as error:
                 # A server may drop a kept connection just as it is reused. That does not count as an attempt.
                 dropped = connection.used and not connection.heard and not isinstance(error, Silence)
@@ -98,7 +98,7 @@ class Route:
             proxy = f" through the proxy {origin.proxy.host}:{origin.proxy.port}" if origin.proxy else ""
             raise Fault("connection", f"cannot connect to {self._place}{proxy}: {reason}") from None
 
-    async def _read(self, connection: Connection, framer: Framer, decoder: Decoder, sink: Deltas | None) -> None:
+    async def _read(self, connection: Connection, framer: Framer, decoder: Decoder, deltas: Deltas | None) -> None:
         room, patience = self._settings.max_reply_bytes, self._patience
         # Some gateways compress though they were asked not to.
         packed = connection.headers.get(b"content-encoding", b"").lower() in (b"gzip", b"deflate")
@@ -113,8 +113,8 @@ class Route:
                 detail = f"the reply is larger than {self._settings.max_reply_bytes:,} bytes"
                 raise Fault("too_large", detail, advice="Set max_tokens=, or raise max_reply_bytes=.")
             framer.feed(chunk)
-            if sink is not None:
-                await sink.drain()
+            if deltas is not None:
+                await deltas.drain()
             if decoder.closed:
                 await connection.read(_LINGER)
                 return

@@ -11,7 +11,7 @@ from retinue.core.hooks import invoke
 from retinue.core.jsonio import as_text
 from retinue.core.messages import ModelRequest, ModelResponse, ToolCall
 from retinue.core.prices import Price
-from retinue.core.usage import Usage, billed
+from retinue.core.usage import Usage
 from retinue.core.values import to_json
 from retinue.models.base import Deltas, Model
 
@@ -32,6 +32,7 @@ class ScriptedModel(Model):
     """
 
     provider = "scripted"
+    retries = 0  # so that a scripted error is the call's outcome, and the next reply is the next call's
 
     def __init__(
         self,
@@ -55,7 +56,7 @@ class ScriptedModel(Model):
     def _has_price(self) -> bool:
         return self.price is not None
 
-    async def complete(self, request: ModelRequest, sink: Deltas | None) -> ModelResponse:
+    async def complete(self, request: ModelRequest, deltas: Deltas | None) -> ModelResponse:
         with self._lock:
             if self._record:
                 self.requests.append(request := replace(request, messages=list(request.messages)))
@@ -68,12 +69,12 @@ class ScriptedModel(Model):
         if callable(reply) and not isinstance(reply, type):
             reply = await invoke(reply, request)
         response = _as_response(reply)
-        if sink:
+        if deltas:
             for word in re.findall(r"\S+\s*|\s+", response.text):
-                sink.text(word)
-                await sink.drain()
+                deltas.text(word)
+                await deltas.drain()
         usage = response.usage if response.usage.total_tokens else _DEFAULT_USAGE
-        return replace(response, usage=billed(usage, self.provider, self.name, self.price))
+        return replace(response, usage=replace(usage, _charges=()))  # a reply from another run has that run's bill
 
 
 def _as_response(reply: object) -> ModelResponse:

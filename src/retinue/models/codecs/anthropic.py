@@ -39,8 +39,8 @@ class AnthropicCodec(Codec):
     def path(self, base: str, streaming: bool) -> str:
         return f"{base.removesuffix('/messages').removesuffix('/v1')}/v1/messages"
 
-    def decoder(self, sink: Deltas | None) -> AnthropicDecoder:
-        return AnthropicDecoder(self._tag, sink)
+    def decoder(self, deltas: Deltas | None) -> AnthropicDecoder:
+        return AnthropicDecoder(self._tag, deltas)
 
     def encode(self, request: ModelRequest, streaming: bool) -> bytes:
         instructions = request.instructions

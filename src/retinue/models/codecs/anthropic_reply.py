@@ -55,8 +55,8 @@ _EVENT, _MESSAGE = JsonDecoder(_Event), JsonDecoder(_Message)
 
 
 class AnthropicDecoder(Decoder):
-    def __init__(self, tag: str, sink: Deltas | None) -> None:
-        super().__init__(tag, sink)
+    def __init__(self, tag: str, deltas: Deltas | None) -> None:
+        super().__init__(tag, deltas)
         # Each block as it started, and the pieces of its text, thinking or input.
         self._blocks: dict[int, tuple[dict[str, Any], list[str]]] = {}
         self._usage = _Usage()
@@ -70,8 +70,8 @@ class AnthropicDecoder(Decoder):
             block, pieces = self._blocks[event.index]
             if delta.text:
                 pieces.append(delta.text)
-                if self._sink is not None:
-                    self._sink.text(delta.text)
+                if self._deltas is not None:
+                    self._deltas.text(delta.text)
             elif delta.thinking:
                 pieces.append(delta.thinking)
                 self._think(delta.thinking)

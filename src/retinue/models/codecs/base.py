@@ -41,9 +41,9 @@ class Decoder(ABC):
     finished = False  # the provider has said that the reply is complete
     closed = False  # and that nothing follows
 
-    def __init__(self, tag: str, sink: Deltas | None) -> None:
+    def __init__(self, tag: str, deltas: Deltas | None) -> None:
         self._tag = tag
-        self._sink = sink
+        self._deltas = deltas
         self._texts: list[str] = []
         self._finish_reason: FinishReason = "stop"
 
@@ -63,12 +63,12 @@ class Decoder(ABC):
 
     def _say(self, text: str) -> None:
         self._texts.append(text)
-        if self._sink is not None:
-            self._sink.text(text)
+        if self._deltas is not None:
+            self._deltas.text(text)
 
     def _think(self, text: str) -> None:
-        if text and self._sink is not None:
-            self._sink.reasoning(text)
+        if text and self._deltas is not None:
+            self._deltas.reasoning(text)
 
 
 class Codec(ABC):
@@ -115,7 +115,7 @@ class Codec(ABC):
     def encode(self, request: ModelRequest, streaming: bool) -> bytes: ...
 
     @abstractmethod
-    def decoder(self, sink: Deltas | None) -> Decoder: ...
+    def decoder(self, deltas: Deltas | None) -> Decoder: ...
 
     @abstractmethod
     def _fields(self, request: ModelRequest, streaming: bool) -> dict[str, Any]:

@@ -32,8 +32,8 @@ class ChatCodec(Codec):
     def path(self, base: str, streaming: bool) -> str:
         return f"{base.removesuffix('/chat/completions')}/chat/completions"
 
-    def decoder(self, sink: Deltas | None) -> ChatDecoder:
-        return ChatDecoder(self._tag, sink)
+    def decoder(self, deltas: Deltas | None) -> ChatDecoder:
+        return ChatDecoder(self._tag, deltas)
 
     def encode(self, request: ModelRequest, streaming: bool) -> bytes:
         instructions = request.instructions

@@ -97,8 +97,8 @@ class _Draft(Struct):
 
 
 class ChatDecoder(Decoder):
-    def __init__(self, tag: str, sink: Deltas | None) -> None:
-        super().__init__(tag, sink)
+    def __init__(self, tag: str, deltas: Deltas | None) -> None:
+        super().__init__(tag, deltas)
         self._usage: _Usage | None = None
         self._drafts: list[_Draft] = []
         self._latest: dict[int | None, _Draft] = {}
@@ -125,8 +125,8 @@ class ChatDecoder(Decoder):
                 if content := delta.content:
                     if self._held is None and isinstance(content, str):
                         self._texts.append(content)
-                        if self._sink is not None:
-                            self._sink.text(content)
+                        if self._deltas is not None:
+                            self._deltas.text(content)
                     else:
                         self._content(content)
                 if delta.tool_calls:

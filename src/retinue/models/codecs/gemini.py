@@ -32,8 +32,8 @@ class GeminiCodec(Codec):
         name = self._name if self._name.startswith(("models/", "tunedModels/")) else f"models/{self._name}"
         return f"{base}{version}/{quote(name)}:{'streamGenerateContent?alt=sse' if streaming else 'generateContent'}"
 
-    def decoder(self, sink: Deltas | None) -> GeminiDecoder:
-        return GeminiDecoder(self._tag, sink)
+    def decoder(self, deltas: Deltas | None) -> GeminiDecoder:
+        return GeminiDecoder(self._tag, deltas)
 
     def encode(self, request: ModelRequest, streaming: bool) -> bytes:
         instructions = request.instructions

@@ -69,8 +69,8 @@ _BODY: JsonDecoder[_Chunk | list[_Chunk]] = JsonDecoder(_Chunk | list[_Chunk])
 
 
 class GeminiDecoder(Decoder):
-    def __init__(self, tag: str, sink: Deltas | None) -> None:
-        super().__init__(tag, sink)
+    def __init__(self, tag: str, deltas: Deltas | None) -> None:
+        super().__init__(tag, deltas)
         self._layout = Layout()
         self._thoughts: list[str] = []
         self._usage = _Usage()

@@ -30,8 +30,8 @@ class ResponsesCodec(Codec):
     def path(self, base: str, streaming: bool) -> str:
         return f"{base.removesuffix('/responses')}/responses"
 
-    def decoder(self, sink: Deltas | None) -> ResponsesDecoder:
-        return ResponsesDecoder(self._tag, sink)
+    def decoder(self, deltas: Deltas | None) -> ResponsesDecoder:
+        return ResponsesDecoder(self._tag, deltas)
 
     def encode(self, request: ModelRequest, streaming: bool) -> bytes:
         instructions = request.instructions

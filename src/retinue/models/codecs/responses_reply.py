@@ -67,8 +67,8 @@ _THINKING = "response.reasoning_summary_text.delta", "response.reasoning_text.de
 
 
 class ResponsesDecoder(Decoder):
-    def __init__(self, tag: str, sink: Deltas | None) -> None:
-        super().__init__(tag, sink)
+    def __init__(self, tag: str, deltas: Deltas | None) -> None:
+        super().__init__(tag, deltas)
         self._done: list[dict[str, Any]] = []
         self._has_thought = False
         self._response = ModelResponse()

@@ -34,6 +34,7 @@ class Local(Model):
 
     provider = "local"
     price = Price(input=0, output=0)
+    retries = 0  # There is no network to blame, and a second try costs as much as the first.
 
     def __init__(
         self,
@@ -76,6 +77,7 @@ class Local(Model):
         return Settings(os.path.realpath(path), self._path is None, self._context, self._threads)
 
     def check(self) -> None:
+        super().check()
         _ = self._settings
 
     async def _server(self) -> "Server":
@@ -83,10 +85,10 @@ class Local(Model):
 
         return await running_server(self._settings)
 
-    async def complete(self, request: ModelRequest, sink: Deltas | None) -> ModelResponse:
+    async def complete(self, request: ModelRequest, deltas: Deltas | None) -> ModelResponse:
         server = await self._server()
         try:
-            return await self._client(server).complete(request, sink)
+            return await self._client(server).complete(request, deltas)
         except ModelError as error:
             if error.kind == "context_window":
                 raise ModelError(f"{error} Or raise Local(context=).", status=error.status, kind=error.kind) from None
@@ -105,8 +107,6 @@ class Local(Model):
                 "base_url": f"{server.address.result()}/v1",
                 "api_key": server.key,
                 "provider": self.provider,
-                "price": self.price,
-                "retries": 0,  # There is no network to blame, and a second try costs as much as the first.
                 "extra_headers": {"Connection": "close"},  # llama.cpp drops kept connections without warning.
                 **self._options,
             }
