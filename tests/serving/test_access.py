@@ -24,7 +24,7 @@ def ag_ui(api, **fields):
 
 def test_every_route_but_health_needs_a_token(users):
     _, _, nobody = users
-    for method, path in routes(nobody) - {("GET", "/health")}:
+    for method, path in routes(nobody) - {("GET", "/health"), ("GET", "/ready")}:
         for header in ({}, {"Authorization": "Bearer token-of-eve"}, {"Authorization": "Basic token-of-ada"}):
             response = nobody.request(method, path, headers=header, params={"token": "token-of-ada"})
             assert refusal(response) == (401, "unauthenticated"), path
@@ -70,7 +70,7 @@ def test_no_route_gives_one_user_anything_of_anothers(users):
     assert all(response.is_success and "secret" not in response.text for response in starts.values())
     assert ada.settled("r") == secret
 
-    impersonal = {"/health", "/v1/info", "/v1/models", "/v1/models/{model}"}
+    impersonal = {"/health", "/ready", "/v1/info", "/v1/models", "/v1/models/{model}"}
     covered = {*by_id, ("GET", "/v1/runs"), *(("POST", p) for p in starts), *(("GET", p) for p in impersonal)}
     assert covered == routes(bob)
 

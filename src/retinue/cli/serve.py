@@ -81,7 +81,7 @@ def ui(
 
 
 def _access(host: str, file: Path | None, hosts: list[str] | None) -> dict[str, Any]:
-    from retinue.server.access import is_loopback
+    from retinue.server.addresses import is_loopback
     from retinue.server.tokens import VARIABLE, read_tokens
 
     tokens = read_tokens(file)

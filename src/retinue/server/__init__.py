@@ -8,5 +8,6 @@ if not (_find_spec("fastapi") and _find_spec("uvicorn")):
     raise _missing_extra("server", "The server")
 
 from retinue.server.app import create_app
+from retinue.server.oidc import OIDC
 
-__all__ = ["create_app"]
+__all__ = ["OIDC", "create_app"]

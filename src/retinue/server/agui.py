@@ -14,10 +14,10 @@ from retinue.core.messages import Message
 from retinue.core.pauses import Request
 from retinue.engine.result import RunResult
 from retinue.server.agui_events import Translator
+from retinue.server.client import Client, CurrentClient
 from retinue.server.conversation import file_at, inline_file, run_input
 from retinue.server.problems import invalid
 from retinue.server.schemas import NewId
-from retinue.server.service import Caller, CurrentCaller
 from retinue.server.sse import DESCRIPTION, EventStream, frame
 
 router = APIRouter(tags=["AG-UI"])
@@ -64,11 +64,11 @@ class RunAgentInput(_Wire):
 
 
 @router.post("/ag-ui", summary="Run over AG-UI", response_class=Response, responses=DESCRIPTION)
-async def run_ag_ui(caller: CurrentCaller, body: RunAgentInput) -> EventStream:
+async def run_ag_ui(client: CurrentClient, body: RunAgentInput) -> EventStream:
     """Starts a run with the last user message, or resumes the thread's run, and streams AG-UI events."""
-    session_id = await caller.session_id(body.thread_id)
-    recent = await caller.runner.runs_async(user_id=caller.user_id, session_id=session_id, limit=_RECENT_RUNS)
-    run_id, seen = await (_resume(caller, body, recent) if body.resume else _start(caller, body))
+    session_id = await client.session_id(body.thread_id)
+    recent = await client.runs(user_id=client.user_id, session_id=session_id, limit=_RECENT_RUNS)
+    run_id, seen = await (_resume(client, body, recent) if body.resume else _start(client, body))
     transcript = [message.model_dump(by_alias=True, exclude_unset=True) for message in body.messages]
     translator = Translator(body.thread_id, body.run_id, transcript, seen)
     # An error leaves a client's interrupts open, so cancelling them must end in something else.
@@ -80,55 +80,54 @@ async def run_ag_ui(caller: CurrentCaller, body: RunAgentInput) -> EventStream:
         if given_up:
             yield frame(translator.give_up())
             return
-        async with aclosing(caller.follow(run_id, seen[-1].seq if seen else 0)) as events:
+        async with aclosing(client.follow(run_id, seen[-1].seq if seen else 0)) as events:
             async for event in events:
                 if translated := translator.translate(event):
                     yield b"".join(map(frame, translated))
-        result = await caller.runner.get_async(run_id, user_id=caller.user_id)
+        result = await client.get(run_id)
         yield b"".join(map(frame, translator.finish(result, had_state=any(run.state for run in recent))))
 
-    return EventStream(frames(), caller.service, lambda error: frame({"type": "RUN_ERROR", **error}))
+    return EventStream(frames(), client.service, lambda error: frame({"type": "RUN_ERROR", **error}))
 
 
-async def _start(caller: Caller, body: RunAgentInput) -> tuple[str, list[Event]]:
+async def _start(client: Client, body: RunAgentInput) -> tuple[str, list[Event]]:
     """The run to follow, and those of its events that the client has had already."""
     said = [m for m in body.messages if m.role in ("user", "assistant") and not m.subagent_run_id]
     if not said or said[-1].role != "user":
         raise invalid("messages: The last one must be the user's, unless `resume` answers an interrupt.")
-    input = await run_input(caller, list(map(_message, said)), body.thread_id)
-    run = await caller.start(input, session_id=body.thread_id, run_id=body.run_id)
+    input = await run_input(client, list(map(_message, said)), body.thread_id)
+    run = await client.start(input, session_id=body.thread_id, run_id=body.run_id)
     # A message that answered the thread's question points to that run, and to the event at which it was waiting.
-    message = await caller.runner._host.store.get(await caller.run_id(body.run_id))
-    if message is None or not message.alias:
+    if (seq := await client.answered_at(body.run_id)) is None:
         return run.run_id, []
-    stored = await caller.runner.events_async(run.run_id, user_id=caller.user_id)
-    return run.run_id, [event for event in stored if event.seq <= int(message.outcome or 0)]
+    stored = await client.events(run.run_id)
+    return run.run_id, [event for event in stored if event.seq <= seq]
 
 
-async def _resume(caller: Caller, body: RunAgentInput, recent: list[RunResult[Any]]) -> tuple[str, list[Event]]:
+async def _resume(client: Client, body: RunAgentInput, recent: list[RunResult[Any]]) -> tuple[str, list[Event]]:
     entries = {entry.interrupt_id: entry for entry in body.resume or ()}
     # Not only a paused run: the client may be sending its answers again, having lost the stream.
     for run in recent:
-        stored = await caller.runner.events_async(run.run_id, user_id=caller.user_id)
+        stored = await client.events(run.run_id)
         for position, event in reversed(list(enumerate(stored, 1))):
             if not isinstance(event, RunPausedEvent) or event.parent_run_id:
                 continue
             asked = {request.id: request for request in event.pending}
             if entries.keys() <= asked.keys():
-                await _settle(caller, run, [(asked[id], entry) for id, entry in entries.items()])
+                await _settle(client, run, [(asked[id], entry) for id, entry in entries.items()])
                 return run.run_id, stored[:position]
     raise invalid(f"resume: This thread has no interrupts {', '.join(map(repr, entries))}.")
 
 
-async def _settle(caller: Caller, run: RunResult[Any], entries: list[tuple[Request, ResumeEntry]]) -> None:
+async def _settle(client: Client, run: RunResult[Any], entries: list[tuple[Request, ResumeEntry]]) -> None:
     """A client must address its interrupts until a run finishes, so it can always cancel one that is no longer open."""
     dropped = [request for request, entry in entries if entry.status == "cancelled"]
     if any(request.kind == "question" for request in dropped):
-        await caller.runner.cancel_async(run.run_id, user_id=caller.user_id)
+        await client.cancel(run.run_id)
     elif run.status in ("paused", "interrupted", "completed"):  # to resume a failed run would repeat its failed call
         settled = {request.id for request in dropped} - {request.id for request in run.pending}
         answers = {request.id: _answer(request, entry) for request, entry in entries if request.id not in settled}
-        await caller.resume(run, answers)
+        await client.resume(run, answers)
 
 
 def _answer(request: Request, entry: ResumeEntry) -> Any:

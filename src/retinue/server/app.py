@@ -1,6 +1,6 @@
 """Puts the routes and the gate together."""
 
-from collections.abc import AsyncIterator, Collection, Mapping
+from collections.abc import AsyncIterator, Collection, Mapping, Sequence
 from contextlib import asynccontextmanager
 from importlib.metadata import version
 from typing import Any
@@ -8,22 +8,34 @@ from typing import Any
 from fastapi import FastAPI
 from starlette.middleware.cors import CORSMiddleware
 
+from retinue.core.callers import Caller
 from retinue.core.errors import ConfigError
 from retinue.engine.runner import Runner
-from retinue.server import agui, chat, pages, runs, schemas
+from retinue.server import agui, chat, operations, pages, runs, schemas
 from retinue.server.access import Access, Authenticate
 from retinue.server.gate import Gate
+from retinue.server.oidc import OIDC
 from retinue.server.problems import handle_errors
 from retinue.server.service import Service
+from retinue.server.visibility import Visibility
 
+# A route needs credentials unless gate.py lists it as public.
+_ROUTERS = (
+    runs.router,
+    chat.router,
+    agui.router,
+    operations.router,
+    pages.router,
+)
 _DEEPEST = 200  # deeper JSON would overflow the stack of the code that stores it
 
 
 def create_app(
-    runner: Runner[Any],
+    runner: Runner[Any] | Sequence[Runner[Any]],
     *,
-    tokens: Mapping[str, str] | None = None,
+    tokens: Mapping[str, str | Caller] | None = None,
     authenticate: Authenticate | None = None,
+    hide: Collection[str] = (),
     allowed_hosts: Collection[str] | None = None,
     allowed_origins: Collection[str] = (),
     max_body_bytes: int = 4 * 1024 * 1024,
@@ -34,9 +46,13 @@ def create_app(
     """The API and the inspector for `runner`, as an app to serve or to mount. The runner stays yours to close.
 
     Args:
-        tokens: Maps each bearer token to a user id.
-        authenticate: Takes the Starlette request, and returns a user id or None. It may be async. With neither this
-            nor `tokens`, the app answers on loopback only, and every caller sees every run.
+        runner: One runner, or a list of runners that share a database, each with a member of its own.
+        tokens: Maps each bearer token to a user id or a `Caller`.
+        authenticate: An `OIDC`, or a function that takes the Starlette request and returns a `Caller`, a user id or
+            None. It may be async. With neither this nor `tokens`, the app answers on loopback only, and every caller
+            sees every run.
+        hide: What only callers with the role "admin" may see: any of "instructions", "state", "tool_results" and
+            "errors".
         allowed_hosts: Names to accept in `Host`, besides loopback's. With authentication, the default is any.
         allowed_origins: Other sites whose pages may call the API, such as "https://app.example.com".
         max_body_bytes: A larger body gets 413.
@@ -44,12 +60,15 @@ def create_app(
         max_runs: With this many runs in flight in this process, a new one gets 429.
         drain_seconds: How long a shutdown waits for the runs in flight. The next server takes up the rest.
     """
-    if not isinstance(runner, Runner):
-        raise ConfigError(f"create_app takes a Runner, not a {type(runner).__name__}. Write Runner(member, db=...).")
+    runners: list[Any] = list(runner) if isinstance(runner, list | tuple) and runner else [runner]
+    if others := [type(item).__name__ for item in runners if not isinstance(item, Runner)]:
+        raise ConfigError(f"create_app takes Runners, not a {others[0]}. Write Runner(member, db=...).")
+    if hide and tokens is None and authenticate is None:
+        raise ConfigError("With no authentication every caller is an admin, so nothing would be hidden. Add tokens.")
     if min(max_body_bytes, max_json_depth, max_runs) < 1 or not drain_seconds >= 0 or max_json_depth > _DEEPEST:
         raise ConfigError(f"A server's limits must be positive, and max_json_depth at most {_DEEPEST}.")
     access = Access(tokens, authenticate, allowed_hosts, allowed_origins)
-    service = Service(runner, max_runs, drain_seconds)
+    service = Service(runners, Visibility(hide), max_runs, drain_seconds)
 
     @asynccontextmanager
     async def lifespan(_: object) -> AsyncIterator[None]:
@@ -73,8 +92,8 @@ def create_app(
         generate_unique_id_function=lambda route: route.name,
     )
     app.state.service = service
-    for module in (runs, chat, agui, pages):
-        app.include_router(module.router)
+    for router in _ROUTERS:
+        app.include_router(router)
     handle_errors(app)
     app.add_middleware(
         Gate, service=service, access=access, max_body_bytes=max_body_bytes, max_json_depth=max_json_depth
@@ -88,7 +107,7 @@ def create_app(
             allow_credentials=True,
             expose_headers=["Retry-After", chat.RUN_HEADER],
         )
-    if tokens:
+    if tokens or isinstance(authenticate, OIDC):
         _declare_bearer(app)
     return app
 

@@ -15,10 +15,10 @@ from retinue.core.messages import Message
 from retinue.engine.member import Member
 from retinue.engine.result import RunResult
 from retinue.server.answer import Answer
+from retinue.server.client import Client, CurrentClient
 from retinue.server.conversation import file_at, run_input
 from retinue.server.problems import INTERRUPTED, Json, Problem, invalid
 from retinue.server.schemas import NewId
-from retinue.server.service import Caller, CurrentCaller
 from retinue.server.sse import DESCRIPTION, EventStream, frame
 
 router = APIRouter(prefix="/v1", tags=["OpenAI"])
@@ -54,7 +54,7 @@ class StreamOptions(BaseModel):
 class ChatRequest(BaseModel):
     """Other fields, such as `temperature` and `tools`, are ignored: the member's definition decides those."""
 
-    model: str | None = Field(None, description="Any name. The server has one member.")
+    model: str | None = Field(None, description="The member's name. If the server has one member, any name will do.")
     messages: list[ChatMessage] = Field(min_length=1, examples=[[{"role": "user", "content": "Where is order 7?"}]])
     stream: bool | None = None
     stream_options: StreamOptions | None = None
@@ -76,21 +76,21 @@ def _model(member: Member[Any]) -> dict[str, Any]:
 
 
 @router.get("/models", summary="List models")
-async def list_models(caller: CurrentCaller) -> Json:
-    """The member, by its name."""
-    return Json({"object": "list", "data": [_model(caller.runner.member)] if caller.runner.member else []})
+async def list_models(client: CurrentClient) -> Json:
+    """The members, by their names."""
+    return Json({"object": "list", "data": list(map(_model, client.service.members.values()))})
 
 
 @router.get("/models/{model:path}", summary="Read a model")
-async def get_model(caller: CurrentCaller, model: str) -> Json:
-    if caller.runner.member is None or model != caller.runner.member.name:
+async def get_model(client: CurrentClient, model: str) -> Json:
+    if model not in client.service.members:
         raise Problem(404, "not_found", f"There is no model {model!r}. See /v1/models.")
-    return Json(_model(caller.runner.member))
+    return Json(_model(client.service.members[model]))
 
 
 @router.post("/chat/completions", summary="Complete a chat", responses=DESCRIPTION)
 async def complete_chat(
-    caller: CurrentCaller,
+    client: CurrentClient,
     body: ChatRequest,
     x_session_id: Annotated[NewId | None, Header(description="Keep the history on the server.")] = None,
     idempotency_key: Annotated[NewId | None, Header(description="The run's id. It makes a retry safe.")] = None,
@@ -99,34 +99,37 @@ async def complete_chat(
     if body.messages[-1].role != "user":
         raise invalid("messages: The last one must be the user's.")
     messages = [_message(message) for message in body.messages if message.role != "tool"]
-    input = await run_input(caller, messages, x_session_id)
-    run = await caller.start(input, session_id=x_session_id, run_id=idempotency_key, metadata=body.metadata)
-    id = caller.public(run)["run_id"]
+    input = await run_input(client, messages, x_session_id)
+    member = body.model if len(client.service.members) > 1 else None
+    run = await client.start(
+        input, member=member, session_id=x_session_id, run_id=idempotency_key, metadata=body.metadata
+    )
+    id = client.public(run)["run_id"]
     head = {"id": f"chatcmpl-{id}", "created": int(time.time()), "model": run.member}
     # OpenAI's clients retry a 409 or a 5xx unless told not to, and that would start the work again.
     headers = {RUN_HEADER: quote(id), "X-Should-Retry": "false"}
     if body.stream:
         with_usage = bool(body.stream_options and body.stream_options.include_usage)
-        chunks = _chunks(caller, run.run_id, head, with_usage)
-        return EventStream(chunks, caller.service, lambda error: frame({"error": error}), headers=headers)
-    result = await caller.wait(run.run_id)
-    message = {"role": "assistant", "content": _reply(caller, result, headers), "refusal": None}
+        chunks = _chunks(client, run, head, with_usage)
+        return EventStream(chunks, client.service, lambda error: frame({"error": error}), headers=headers)
+    result = await client.wait(run.run_id)
+    message = {"role": "assistant", "content": _reply(client, result, headers), "refusal": None}
     choice = {"index": 0, "message": message, "finish_reason": "stop", "logprobs": None}
     completion = {**head, "object": "chat.completion", "choices": [choice], "usage": _usage(result)}
-    return Json({**completion, "retinue": _summary(caller, result)}, headers=headers)
+    return Json({**completion, "retinue": _summary(client, result)}, headers=headers)
 
 
-def _summary(caller: Caller, result: RunResult[Any]) -> dict[str, Any]:
-    run = caller.public(result)
+def _summary(client: Client, result: RunResult[Any]) -> dict[str, Any]:
+    run = client.public(result)
     return {name: run[name] for name in ("run_id", "status", "pending")}
 
 
-def _reply(caller: Caller, result: RunResult[Any], headers: dict[str, str] | None = None) -> str:
+def _reply(client: Client, result: RunResult[Any], headers: dict[str, str] | None = None) -> str:
     if result.status == "completed":
         return as_text(result.to_dict()["output"])
     if [request.kind for request in result.pending] == ["question"]:
         return result.pending[0].question or ""
-    summary = _summary(caller, result)
+    summary = _summary(client, result)
     id, pending = summary["run_id"], summary["pending"]
     if result.status == "paused":
         waits = ", ".join(f"{request.kind} ({request.tool or request.question})" for request in result.pending)
@@ -149,24 +152,27 @@ def _usage(result: RunResult[Any]) -> dict[str, Any]:
     }
 
 
-async def _chunks(caller: Caller, run_id: str, head: dict[str, Any], with_usage: bool) -> AsyncGenerator[bytes, None]:
+async def _chunks(
+    client: Client, run: RunResult[Any], head: dict[str, Any], with_usage: bool
+) -> AsyncGenerator[bytes, None]:
     head = {**head, "object": "chat.completion.chunk"}
 
     def chunk(delta: dict[str, str], finish: str | None = None, **more: Any) -> bytes:
         return frame({**head, "choices": [{"index": 0, "delta": delta, "finish_reason": finish}], **more})
 
     yield chunk({"role": "assistant", "content": ""})
-    answer = Answer(caller.service.member, caller.runner._host.settings.hooks.all)
-    async with aclosing(caller.follow(run_id)) as followed:
+    runner = client.service.runner_of(run.member)
+    answer = Answer(runner._host.require_member(), runner._host.settings.hooks.all)
+    async with aclosing(client.follow(run.run_id)) as followed:
         async for event in followed:
             if text := answer.live(event):
                 yield chunk({"content": text})
             elif line := _progress(event):
                 yield chunk({"reasoning_content": f"{line}\n"})
-    result = await caller.runner.get_async(run_id, user_id=caller.user_id)
-    for text in answer.rest(_reply(caller, result)):
+    result = await client.get(run.run_id)
+    for text in answer.rest(_reply(client, result)):
         yield chunk({"content": text})
-    yield chunk({}, "stop", retinue=_summary(caller, result))
+    yield chunk({}, "stop", retinue=_summary(client, result))
     if with_usage:
         yield frame({**head, "choices": [], "usage": _usage(result)})
     yield b"data: [DONE]\n\n"

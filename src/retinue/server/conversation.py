@@ -5,8 +5,8 @@ import re
 
 from retinue.core.files import File, viewable_type
 from retinue.core.messages import Message
+from retinue.server.client import Client
 from retinue.server.problems import invalid
-from retinue.server.service import Caller
 
 
 def inline_file(encoded: str, media_type: str, name: str | None = None) -> File:
@@ -28,13 +28,13 @@ def file_at(url: str, media_type: str, name: str | None = None) -> File:
     return File(media_type=media_type, url=url, name=name)
 
 
-async def run_input(caller: Caller, messages: list[Message], session_id: str | None) -> object:
+async def run_input(client: Client, messages: list[Message], session_id: str | None) -> object:
     """A session that exists has its own history, which is complete and true, so only the last message counts."""
     *earlier, last = messages
     earlier = [message for message in earlier if message.text or message.files]
     if not (last.text or last.files):
         raise invalid("messages: The last one is empty.")
-    if earlier and session_id and await caller.runner._host.store.session(await caller.session_id(session_id)):
+    if earlier and session_id and await client.has_session(session_id):
         earlier = []
     if earlier:
         return [*earlier, last]

@@ -8,10 +8,11 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from retinue.server.access import Access
+from retinue.server.client import CLIENT, Client
 from retinue.server.problems import Problem, invalid, problem_of
-from retinue.server.service import CALLER, Caller, Service
+from retinue.server.service import Service
 
-_PUBLIC = re.compile(r"/|/health|/docs|/openapi\.json|/static/(?:\w+/)?[\w.-]+")
+_PUBLIC = re.compile(r"/|/health|/ready|/docs|/openapi\.json|/static/(?:\w+/)?[\w.-]+")
 _POLICY = (
     "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' data:; connect-src 'self'; "
     "base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'"
@@ -51,7 +52,7 @@ class Gate:
             request = Request(scope)
             self._access.check_source(request)
             if not _PUBLIC.fullmatch(_route_path(scope)):
-                scope[CALLER] = Caller(self._service, await self._access.identify(request))
+                scope[CLIENT] = Client(self._service, await self._access.identify(request))
             if scope["method"] == "POST":
                 receive = await self._checked_body(scope, receive)
             await self._app(scope, receive, send_with_headers)

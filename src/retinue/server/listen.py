@@ -58,15 +58,14 @@ class _Server(uvicorn.Server):
         self.should_exit = True
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
-        host = self._service.runner._host
         closing = asyncio.create_task(super().shutdown(sockets))
         draining = self._service.drain()
-        if host.in_flight:
-            self._say(f"Waiting for the runs in flight ({host.in_flight}). Interrupt again to leave them for later.")
+        if count := self._service.in_flight:
+            self._say(f"Waiting for the runs in flight ({count}). Interrupt again to leave them for later.")
         while not (draining.done() or self._hurried):
             await asyncio.wait([draining], timeout=0.1)
         if not draining.done():
-            await host.drain(0)
+            await self._service.stop_runs(0)
         await draining
         await asyncio.wait([closing], timeout=_LINGER_SECONDS)
         for connection in list(self.server_state.connections):
@@ -80,7 +79,9 @@ def listen(app: FastAPI, listener: socket.socket, greeting: str, say: Callable[[
     server = _Server(app, say)
 
     async def serve() -> None:
-        async with service.runner:
+        async with contextlib.AsyncExitStack() as runners:
+            for runner in service.runners:
+                await runners.enter_async_context(runner)
             await service.runner.runs_async(limit=1)  # a database that cannot be opened is an error now, not later
             with server.capture_signals():
                 await service.open()

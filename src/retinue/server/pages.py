@@ -1,18 +1,12 @@
-"""The inspector, the API page, and what they ask about the server itself."""
+"""The inspector's files and the API page."""
 
-import time
 from functools import cache
 from pathlib import Path
-from typing import Any
 
 from fastapi import APIRouter
-from pydantic import PydanticUserError
 from starlette.responses import Response
 
-from retinue.core.validation import adapter
-from retinue.engine.member import Member
-from retinue.server.problems import Json, Problem
-from retinue.server.service import CurrentCaller
+from retinue.server.problems import Problem
 
 router = APIRouter(tags=["Server"])
 
@@ -40,32 +34,3 @@ async def inspector() -> Response:
 @router.get("/docs", include_in_schema=False)
 async def api_page() -> Response:
     return await static("docs.html")
-
-
-@router.head("/health", include_in_schema=False)  # what many uptime monitors send
-@router.get("/health", summary="Check health", openapi_extra={"security": []})
-async def health() -> Json:
-    """Answers while the server takes requests. It needs no credentials."""
-    return Json({"status": "ok"})
-
-
-@router.get("/v1/info", summary="Describe the server")
-async def get_info(caller: CurrentCaller) -> Json:
-    """The `member` that is served (null if there is only a journal), your `user_id` and the server's `time`."""
-    member = caller.runner.member
-    described = member and {**_outline(member), "input_schema": _schema(member.input_type)}
-    return Json({"member": described, "user_id": caller.user_id, "time": time.time()})
-
-
-def _outline(member: Member[Any]) -> dict[str, Any]:
-    members = [_outline(child) for child in member.members]
-    return {"name": member.name, "kind": member.kind, "description": member.description, "members": members}
-
-
-def _schema(input_type: Any) -> dict[str, Any] | None:
-    if input_type is None:
-        return None
-    try:
-        return adapter(input_type).json_schema()
-    except PydanticUserError:  # a type that pydantic cannot describe
-        return {"title": getattr(input_type, "__name__", "JSON")}

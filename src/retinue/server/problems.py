@@ -61,6 +61,10 @@ def invalid(message: str) -> Problem:
     return Problem(422, "invalid_request", message)
 
 
+def unauthenticated(message: str) -> Problem:
+    return Problem(401, "unauthenticated", message, headers={"WWW-Authenticate": "Bearer"})
+
+
 def problem_of(error: Exception) -> Problem:
     if isinstance(error, Problem):
         return error
@@ -85,8 +89,8 @@ def _explain(fault: Mapping[str, Any]) -> str:
     place = ".".join(map(str, fault["loc"][1:] or fault["loc"]))
     if fault["type"] == "extra_forbidden" and place == "dependencies":
         return "dependencies: These come from the server, never from the client"
-    if fault["type"] == "extra_forbidden" and place == "user_id":
-        return "user_id: This comes from your credentials"
+    if fault["type"] == "extra_forbidden" and place in ("user_id", "tenant", "roles", "by"):
+        return f"{place}: This comes from your credentials"
     return f"{place}: {fault['msg'].removeprefix('Value error, ')}"
 
 

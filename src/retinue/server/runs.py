@@ -9,9 +9,9 @@ from fastapi import APIRouter, Depends, Header, Path, Query, Response
 from retinue.core.events import TRANSIENT, public_json
 from retinue.core.messages import Message
 from retinue.server import schemas
+from retinue.server.client import CurrentClient
 from retinue.server.gate import parse_json
 from retinue.server.problems import Json, invalid
-from retinue.server.service import CurrentCaller
 from retinue.server.sse import DESCRIPTION, EventStream, frame
 
 router = APIRouter(prefix="/v1")
@@ -22,12 +22,12 @@ _FILTER_DEPTH = 16
 _A_RUN: dict[str, Any] = {"response_model": schemas.Run, "response_description": "The run", "tags": ["Runs"]}
 
 
-async def _stored_run_id(caller: CurrentCaller, run_id: str) -> str:
-    return await caller.run_id(run_id)
+async def _stored_run_id(client: CurrentClient, run_id: str) -> str:
+    return await client.run_id(run_id)
 
 
-async def _stored_session_id(caller: CurrentCaller, session_id: str) -> str:
-    return await caller.session_id(session_id)
+async def _stored_session_id(client: CurrentClient, session_id: str) -> str:
+    return await client.session_id(session_id)
 
 
 RunId = Annotated[str, Depends(_stored_run_id)]
@@ -39,20 +39,20 @@ def _filter(description: str) -> Any:
 
 
 @router.post("/runs", status_code=202, summary="Start a run", **_A_RUN)
-async def start_run(caller: CurrentCaller, body: schemas.NewRun) -> Json:
+async def start_run(client: CurrentClient, body: schemas.NewRun) -> Json:
     """Answers as soon as the run is stored. From then on it survives a crash of the server."""
     if body.input is None:
         raise invalid("input: Give text, or JSON for a member with an input_type.")
-    return Json(caller.public(await caller.start(**dict(body))), 202)
+    return Json(client.public(await client.start(**dict(body))), 202)
 
 
 @router.get("/runs", summary="List runs", response_model=schemas.RunPage, tags=["Runs"])
 async def list_runs(
-    caller: CurrentCaller,
+    client: CurrentClient,
     status: schemas.Status | None = None,
     session_id: Annotated[str | None, _filter("Only this session's runs.")] = None,
     member: Annotated[str | None, _filter("Only runs of the member with this name.")] = None,
-    user_id: Annotated[str | None, _filter("For a server with no authentication. A user sees only their own.")] = None,
+    user_id: Annotated[str | None, _filter("For an admin. Other users see only their own.")] = None,
     metadata: Annotated[
         list[str] | None,
         Query(description='`KEY=VALUE`, repeatable, or a JSON object. `n=7` is a number, and `n="7"` is text.'),
@@ -61,18 +61,16 @@ async def list_runs(
     limit: Annotated[int, Query(ge=1, le=500)] = 50,
 ) -> Json:
     """Newest first. `status=paused` is an inbox of the requests that wait for a person."""
-    if caller.user_id is not None and user_id not in (None, caller.user_id):
-        return Json({"runs": [], "next": None})
-    found = await caller.runner.runs_async(
-        user_id=caller.user_id or user_id,
-        session_id=session_id and await caller.session_id(session_id),
+    found = await client.runs(
+        user_id=user_id,
+        session_id=session_id and await client.session_id(session_id),
         status=status,
         member=member,
         metadata=_wanted_metadata(metadata or []),
-        before=await caller.run_id(before) if before else None,
+        before=await client.run_id(before) if before else None,
         limit=limit + 1,
     )
-    runs = [caller.public(run) for run in found[:limit]]
+    runs = [client.public(run) for run in found[:limit]]
     return Json({"runs": runs, "next": runs[-1]["run_id"] if len(found) > limit else None})
 
 
@@ -98,33 +96,33 @@ def _json_or_text(text: str) -> object:
 
 @router.get(f"{_RUN}/events", summary="Follow a run", response_class=Response, responses=DESCRIPTION, tags=["Runs"])
 async def follow_run(
-    caller: CurrentCaller,
+    client: CurrentClient,
     run_id: RunId,
     after: Annotated[int, Query(ge=0, le=_LARGEST, description="Leave out events up to this `seq`.")] = 0,
     last_event_id: Annotated[int | None, Header(ge=0, le=_LARGEST, description="Overrides `after`.")] = None,
 ) -> EventStream:
     """Server-sent events: the stored ones, then live ones until the run stops. Only stored events have an `id`."""
-    await caller.runner.get_async(run_id, user_id=caller.user_id)
+    await client.get(run_id)
 
     async def frames() -> AsyncGenerator[bytes, None]:
-        async with aclosing(caller.follow(run_id, after if last_event_id is None else last_event_id)) as events:
+        async with aclosing(client.follow(run_id, after if last_event_id is None else last_event_id)) as events:
             async for event in events:
                 id = None if isinstance(event, TRANSIENT) else event.seq
-                yield frame(caller.public(event), event=event.type, id=id)
+                yield frame(client.public(event), event=event.type, id=id)
 
-    return EventStream(frames(), caller.service, lambda error: frame({"type": "error", "error": error}, event="error"))
+    return EventStream(frames(), client.service, lambda error: frame({"type": "error", "error": error}, event="error"))
 
 
 @router.get(
     f"{_RUN}/requests/{{seq}}", summary="Read a model's prompt", response_model=schemas.ModelRequest, tags=["Runs"]
 )
 async def get_model_request(
-    caller: CurrentCaller,
+    client: CurrentClient,
     run_id: RunId,
     seq: Annotated[int, Path(ge=0, le=_LARGEST, description="That of a `model_call_started` event.")],
 ) -> Json:
     """The instructions and messages that a model was sent."""
-    sent = await caller.runner._host.request_sent(run_id, seq, caller.user_id)
+    sent = await client.request_sent(run_id, seq)
     return Json({"instructions": sent.instructions, "messages": list(map(_public_message, sent.messages))})
 
 
@@ -133,38 +131,38 @@ def _public_message(message: Message) -> dict[str, Any]:
 
 
 @router.post(f"{_RUN}/resume", status_code=202, summary="Answer or resume", **_A_RUN)
-async def resume_run(caller: CurrentCaller, run_id: RunId, body: schemas.Answers | None = None) -> Json:
+async def resume_run(client: CurrentClient, run_id: RunId, body: schemas.Answers | None = None) -> Json:
     """Stores any answers and goes on with a paused or failed run. Answering a part of `pending` is fine."""
-    run = await caller.runner.get_async(run_id, user_id=caller.user_id)
-    return Json(caller.public(await caller.resume(run, body.answers if body else {})), 202)
+    run = await client.get(run_id)
+    return Json(client.public(await client.resume(run, body.answers if body else {})), 202)
 
 
 @router.post(f"{_RUN}/cancel", summary="Cancel a run", **_A_RUN)
-async def cancel_run(caller: CurrentCaller, run_id: RunId) -> Json:
+async def cancel_run(client: CurrentClient, run_id: RunId) -> Json:
     """Stops the run for good, and answers once it has stopped."""
-    return Json(caller.public(await caller.runner.cancel_async(run_id, user_id=caller.user_id)))
+    return Json(client.public(await client.cancel(run_id)))
 
 
 @router.post(f"{_RUN}/messages", status_code=202, summary="Send a message", **_A_RUN)
-async def send_message(caller: CurrentCaller, run_id: RunId, body: schemas.NewMessage) -> Json:
+async def send_message(client: CurrentClient, run_id: RunId, body: schemas.NewMessage) -> Json:
     """Gives a running run a message from the user. A run that is not running answers 409."""
-    await caller.runner.send_async(run_id, body.text, user_id=caller.user_id)
-    return Json(caller.public(await caller.runner.get_async(run_id, user_id=caller.user_id)), 202)
+    await client.send(run_id, body.text)
+    return Json(client.public(await client.get(run_id)), 202)
 
 
 @router.get(_RUN, summary="Read a run", **_A_RUN)
 async def get_run(
-    caller: CurrentCaller,
+    client: CurrentClient,
     run_id: RunId,
     wait: Annotated[float, Query(ge=0, le=300, description="Seconds to wait for it to stop running.")] = 0,
 ) -> Json:
-    return Json(caller.public(await caller.wait(run_id, wait)))
+    return Json(client.public(await client.wait(run_id, wait)))
 
 
 @router.delete(_RUN, status_code=204, summary="Delete a run", tags=["Runs"])
-async def delete_run(caller: CurrentCaller, run_id: RunId) -> Response:
+async def delete_run(client: CurrentClient, run_id: RunId) -> Response:
     """Erases the run's journal. Cancel a running run first."""
-    await caller.runner.delete_async(run_id, user_id=caller.user_id)
+    await client.delete(run_id)
     return Response(status_code=204)
 
 
@@ -172,18 +170,18 @@ async def delete_run(caller: CurrentCaller, run_id: RunId) -> Response:
     "/sessions/{session_id:path}/history", summary="Read a session", response_model=schemas.History, tags=["Sessions"]
 )
 async def get_history(
-    caller: CurrentCaller,
+    client: CurrentClient,
     session_id: SessionId,
     offset: Annotated[int, Query(ge=0, le=_LARGEST)] = 0,
     limit: Annotated[int | None, Query(ge=1, le=_LARGEST)] = None,
 ) -> Json:
     """The session's messages, oldest first."""
-    messages = await caller.runner.history_async(session_id, user_id=caller.user_id, offset=offset, limit=limit)
+    messages = await client.history(session_id, offset=offset, limit=limit)
     return Json({"messages": list(map(_public_message, messages))})
 
 
 @router.delete("/sessions/{session_id:path}", status_code=204, summary="Delete a session", tags=["Sessions"])
-async def delete_session(caller: CurrentCaller, session_id: SessionId) -> Response:
+async def delete_session(client: CurrentClient, session_id: SessionId) -> Response:
     """Erases the session and all of its runs."""
-    await caller.runner.delete_async(session_id=session_id, user_id=caller.user_id)
+    await client.delete_session(session_id)
     return Response(status_code=204)

@@ -23,6 +23,7 @@ class _Closed(BaseModel):
 
 class NewRun(_Closed):
     input: Any = Field(description="Text, or JSON for a member with an `input_type`.", examples=["Where is order 7?"])
+    member: str | None = Field(None, description="The member to run. Needed if the server has several.")
     session_id: NewId | None = Field(None, description="The conversation to begin or continue.")
     metadata: dict[str, Any] | None = Field(None, description="Labels, to filter by. No model sees them.")
     run_id: NewId | None = Field(None, description="Makes a retry safe: the same id gives the same run.")

@@ -1,0 +1,207 @@
+"""The server as one request's caller may use it. Routes and protocols reach runs through this alone.
+
+It keeps a caller to their own tenant and their own runs, and leaves out what the server hides from them.
+"""
+
+import asyncio
+import math
+import time
+from collections.abc import AsyncGenerator, Mapping
+from contextlib import aclosing, suppress
+from typing import Annotated, Any, cast
+
+from fastapi import Depends, Request
+
+from retinue.core.callers import Caller
+from retinue.core.errors import ForbiddenError, NotFoundError
+from retinue.core.events import Event
+from retinue.core.messages import Message, ModelRequest
+from retinue.core.pauses import Deny, Outcome
+from retinue.engine.result import RunResult
+from retinue.engine.runner import Runner, new_run_id
+from retinue.server.ids import as_given, stored_id
+from retinue.server.problems import invalid
+from retinue.server.service import PATIENCE_SECONDS, Service
+from retinue.server.visibility import EVERYTHING
+
+CLIENT = "retinue.client"  # its key in a request's ASGI scope
+ADMIN = "admin"
+_ID_FIELDS = ("run_id", "parent_run_id", "root_run_id", "session_id")
+_DECISIONS = {"approval": 'true, false or {"deny": "why"}', "in_doubt": 'true, false or {"outcome": result}'}
+
+Run = RunResult[Any]
+
+
+class Client:
+    """Methods take stored ids, which `run_id` and `session_id` give, unless they say otherwise.
+
+    `caller` is None on a server with no authentication, where everyone is an admin.
+    """
+
+    def __init__(self, service: Service, caller: Caller | None) -> None:
+        self.service = service
+        self.caller = caller
+        self.user_id = caller.user_id if caller else None
+        self.tenant = caller.tenant if caller else None
+        self.is_admin = caller is None or ADMIN in caller.roles
+        self.visibility = EVERYTHING if self.is_admin else service.visibility
+        self._runner = service.runner
+
+    @property
+    def own(self) -> dict[str, Any]:
+        """The arguments that keep a call of `Runner` to what the caller owns."""
+        return {"user_id": self.user_id}
+
+    @property
+    def scope(self) -> dict[str, Any]:
+        """As `own`, but for an admin they cover the whole tenant."""
+        return {**self.own, "user_id": None} if self.is_admin else self.own
+
+    async def run_id(self, given: str) -> str:
+        return await stored_id(given, self.user_id, self.service.store.get)
+
+    async def session_id(self, given: str) -> str:
+        return await stored_id(given, self.user_id, self.service.store.session)
+
+    def public(self, item: Run | Event) -> dict[str, Any]:
+        """A run or an event that this client gave, as JSON."""
+        data = item.to_dict() if isinstance(item, Event) else self.visibility.run_json(item)
+        if self.user_id is not None and item.user_id == self.user_id:
+            data.update({name: as_given(data[name]) for name in _ID_FIELDS if data.get(name)})
+        return data
+
+    async def get(self, run_id: str) -> Run:
+        return self.visibility.run(await self._runner.get_async(run_id, **self.scope))
+
+    async def wait(self, run_id: str, seconds: float = math.inf) -> Run:
+        """The run once it has stopped, or as it is when the time is up or the server stops."""
+        deadline = time.monotonic() + seconds
+        runner = await self._runner_of(run_id)
+        while (left := deadline - time.monotonic()) > 0 and not self.service.has_stopped():
+            with suppress(TimeoutError):
+                async with asyncio.timeout(min(left, PATIENCE_SECONDS)):
+                    return self.visibility.run(await runner.wait_async(run_id, **self.scope))
+        return await self.get(run_id)
+
+    async def runs(self, *, user_id: str | None = None, **filters: Any) -> list[Run]:
+        """Takes the filters of `Runner.runs`."""
+        if not self.is_admin and user_id not in (None, self.user_id):
+            return []
+        scope = self.scope if user_id is None else {**self.scope, "user_id": user_id}
+        return list(map(self.visibility.run, await self._runner.runs_async(**scope, **filters)))
+
+    async def events(self, run_id: str) -> list[Event]:
+        stored = await self._runner.events_async(run_id, **self.scope)
+        return [shown for event in stored if (shown := self.visibility.event(event))]
+
+    async def follow(self, run_id: str, after: int = 0) -> AsyncGenerator[Event, None]:
+        events = (await self._runner_of(run_id)).follow_async(run_id, after=after, **self.scope)
+        async with aclosing(cast("AsyncGenerator[Event, None]", events)) as followed:
+            async for event in followed:
+                if shown := self.visibility.event(event):
+                    yield shown
+
+    async def history(self, session_id: str, offset: int = 0, limit: int | None = None) -> list[Message]:
+        messages = await self._runner.history_async(session_id, offset=offset, limit=limit, **self.scope)
+        return list(map(self.visibility.message, messages))
+
+    async def request_sent(self, run_id: str, seq: int) -> ModelRequest:
+        run = await self.get(run_id)
+        if self.visibility.hidden:  # a hook may have put anything in it
+            raise ForbiddenError("On this server, only an admin may read what a model was sent.")
+        return await self._runner._host.request_sent(run.run_id, seq)
+
+    async def has_session(self, given: str) -> bool:
+        """Whether the caller has a session with this id, as given."""
+        session = await self.service.store.session(await self.session_id(given))
+        return session is not None and self.user_id in (None, session.user_id)
+
+    async def answered_at(self, given: str) -> int | None:
+        """If the message with this run id, as given, answered a question: the `seq` at which that run was waiting."""
+        row = await self.service.store.get(await self.run_id(given))
+        return int(row.outcome or 0) if row and row.alias and self.user_id in (None, row.user_id) else None
+
+    async def start(
+        self,
+        input: object,
+        *,
+        member: str | None = None,
+        session_id: str | None = None,
+        run_id: str | None = None,
+        **options: Any,
+    ) -> Run:
+        """Start a run, or find the one that has this `run_id`. It takes ids as given."""
+        runner, ids = self.service.runner_for(member), await self._new_ids(session_id, run_id)
+        while True:
+            try:
+                return self.visibility.run(await self._start(runner, input, *ids, options))
+            except NotFoundError:
+                tried, ids = ids, await self._new_ids(session_id, run_id)  # another user may have just taken one
+                if ids == tried:
+                    raise
+
+    async def _new_ids(self, session_id: str | None, run_id: str | None) -> tuple[str | None, str | None]:
+        return session_id and await self.session_id(session_id), run_id and await self.run_id(run_id)
+
+    async def _start(
+        self, runner: Runner[Any], input: object, session_id: str | None, run_id: str | None, options: dict[str, Any]
+    ) -> Run:
+        if run_id is not None and await self.service.store.get(run_id):  # a retry, which needs no free place
+            run = await runner.get_async(run_id, **self.own)
+            if len(self.service.runners) > 1 and self.service.runner_of(run.member) is not runner:
+                raise invalid(f"run_id: It is taken by a run of {run.member!r}. Choose another.")
+            return run
+        self.service.admit()
+        run_id = run_id or new_run_id()
+        with self.service.handing_over():
+            return await runner.start_async(input, session_id=session_id, run_id=run_id, **self.own, **options)
+        return await runner.get_async(run_id, **self.own)
+
+    async def resume(self, run: Run, answers: Mapping[str, Any]) -> Run:
+        """`answers` are JSON, as `POST /v1/runs/{id}/resume` takes them."""
+        kinds = {request.id: request.kind for request in run.pending}
+        answers = {id: _answer(id, kinds.get(id), value) for id, value in answers.items()}
+        runner = self.service.runner_of(run.member)
+        self.service.admit()
+        with self.service.handing_over():
+            resumed = await runner.resume_async(run.run_id, answers=answers, background=True, **self.scope)
+            return self.visibility.run(resumed)
+        return await self.get(run.run_id)
+
+    async def send(self, run_id: str, text: str) -> None:
+        await (await self._runner_of(run_id)).send_async(run_id, text, **self.own)
+
+    async def cancel(self, run_id: str) -> Run:
+        return self.visibility.run(await (await self._runner_of(run_id)).cancel_async(run_id, **self.scope))
+
+    async def delete(self, run_id: str) -> None:
+        await (await self._runner_of(run_id)).delete_async(run_id, **self.scope)
+
+    async def delete_session(self, session_id: str) -> None:
+        await self._runner.delete_async(session_id=session_id, **self.scope)
+
+    async def _runner_of(self, run_id: str) -> Runner[Any]:
+        """Any runner can read a stored run, but only its own hears it live."""
+        if len(self.service.runners) == 1:
+            return self._runner
+        return self.service.runner_of((await self.get(run_id)).member)
+
+
+def _answer(id: str, kind: str | None, value: Any) -> Any:
+    """A JSON answer as the runner takes it. `kind` is None for a request that is not open, which the runner judges."""
+    match kind, value:
+        case "approval" | None, {"deny": str(reason), **rest} if not rest:
+            return Deny(reason)
+        case "in_doubt" | None, {"outcome": result, **rest} if not rest:
+            return Outcome(result)
+        case "approval" | "in_doubt", _ if not isinstance(value, bool):
+            raise invalid(f"answers: The {kind} request {id!r} takes {_DECISIONS[kind]}.")
+    return value
+
+
+async def _current_client(request: Request) -> Client:
+    client: Client = request.scope[CLIENT]
+    return client
+
+
+CurrentClient = Annotated[Client, Depends(_current_client)]
