@@ -157,7 +157,6 @@ def test_a_mistake_gets_the_file_the_line_and_what_to_do(tmp_path, front, line, 
         (b"read_only: true\n---\nBe brief.", "does not begin with"),
         (b"# Reviewer\n\n---\nread_only: true\n---\nBe brief.", "does not begin with"),
         (b"+++\nname = 'a'\n+++", "not TOML"),
-        ("\u043f\u0440\u0438\u0432\u0435\u0442".encode("cp1251"), "Save it as UTF-8"),
         (b"PK\3\4\x14\0\6\0", "not a plain text file"),
     ],
 )
@@ -165,6 +164,22 @@ def test_a_file_that_cannot_be_understood_is_not_guessed_at(tmp_path, data, mess
     (tmp_path / "a.md").write_bytes(data)
     with pytest.raises(ConfigError, match=message):
         load(tmp_path / "a.md")
+
+
+@pytest.mark.parametrize(
+    ("encoding", "text"),
+    [
+        ("shift_jis", "日本語で答えてください。"),
+        ("gbk", "请用中文回答问题。"),
+        ("cp1251", "Отвечай по-русски."),
+        ("cp1250", "Zażółć gęślą jaźń"),
+        ("cp1252", "Be naïve."),
+        ("cp1252", "Cook à la carte."),
+    ],
+)
+def test_a_file_in_an_older_encoding_is_read_and_the_guess_is_named(tmp_path, caplog, encoding, text):
+    (tmp_path / "a.md").write_bytes(f"---\nname: reviewer\ntools: read_file\n---\n{text}\n".encode(encoding))
+    assert load(tmp_path / "a.md").instructions == text and "save it as UTF-8" in caplog.text
 
 
 def test_a_file_without_front_matter_is_all_instructions(tmp_path):

@@ -52,6 +52,20 @@ def test_variables_are_filled_in_once(tmp_path, monkeypatch):
     assert seen_by(server, *"ABCDEFGH") == expected
 
 
+def test_an_env_file_has_escapes_earlier_variables_and_values_of_several_lines(tmp_path):
+    (tmp_path / ".env").write_bytes('A="x\\ty"\r\nB=${A}/é\r\nC="one\r\ntwo"\r\n'.encode("utf-16"))
+    server = MCPServer.from_config("shop", {**ENTRY, "envFile": str(tmp_path / ".env")})
+    assert seen_by(server, *"ABC") == ["x\ty", "x\ty/é", "one\ntwo"]
+
+
+@pytest.mark.parametrize("line", ["KEY: secret", "KEY:secret", 'KEY="secret'])
+def test_a_line_of_an_env_file_that_would_be_lost_is_named_and_not_shown(tmp_path, line):
+    (tmp_path / ".env").write_text(f"A=1\n\n{line}\n")
+    with pytest.raises(ConfigError, match="line 3 is not NAME=value") as caught:
+        MCPServer.from_config("shop", {**ENTRY, "envFile": str(tmp_path / ".env")})
+    assert "secret" not in str(caught.value).rpartition(".env")[2]
+
+
 def test_a_whole_command_line_is_split_and_cwd_is_relative_to_the_file(tmp_path):
     entry = {"command": f"'{sys.executable}' -S fake_server.py", "cwd": os.path.relpath(HERE, tmp_path)}
     (tmp_path / "mcp.json").write_text(json.dumps({"mcpServers": {"shop": entry}}))
@@ -77,6 +91,7 @@ def test_disabled_and_unwanted_servers_are_not_read():
     [
         ("", "line 1, column 1 is not valid JSON"),
         ('/* a\nb */ {"mcpServers": {"a" {}}}', "line 2, column 26 is not valid JSON"),
+        ('{ // a\n// b\n"a": {"command": "C:\\Users"}}', "line 3, column 21 is not valid JSON"),
         ("[]", "No MCP servers are listed"),
         ('{"mcpServer": {"a": {"command": "x"}}}', "No MCP servers are listed"),
         ('{"mcpServers": []}', "must map each server's name"),

@@ -76,6 +76,25 @@ def test_a_change_keeps_the_encoding_the_line_ends_and_the_mode(root, encoding, 
     assert (root / "a").stat().st_mode & 0o777 == 0o751
 
 
+def test_shift_jis_is_read_and_an_edit_keeps_the_other_bytes(root):
+    name = b"\xfb\xfc"  # Windows' spelling of a sign that Python spells another way
+    put(root, {"a": name + "橋さんに請求書を送ってください。\n".encode("cp932")})
+    seen = use(root, read("a"), edit("a", "請求書", "見積書"))
+    assert seen[0] == "髙橋さんに請求書を送ってください。\n"
+    assert (root / "a").read_bytes() == name + "橋さんに見積書を送ってください。\n".encode("cp932")
+
+
+def test_one_japanese_comment_in_a_long_program_is_read(root):
+    program = "total = total + price\n" * 500 + "# 税込みの価格を返す\n"
+    put(root, {"a": program.encode("shift_jis")})
+    assert use(root, read("a")) == [program]
+
+
+def test_a_coloured_log_is_text(root):
+    put(root, {"a": b"\x1b[31mfailed\x1b[0m\n"})
+    assert use(root, read("a")) == ["\x1b[31mfailed\x1b[0m\n"]
+
+
 def test_matches_that_overlap_are_ambiguous_and_a_crlf_is_one_line_end(root):
     put(root, {"a": b"}\r\n}\r\n}\r\nend\r\n"})
     seen = use(root, read("a"), edit("a", "}\n}", "]"), edit("a", "\nend", "\nfin"))
@@ -91,9 +110,9 @@ def test_a_file_that_is_marked_read_only_is_not_changed(root):
 
 
 def test_an_edit_leaves_mixed_line_ends_and_unknown_bytes_alone(root):
-    put(root, {"a": b"\x81\x8d one\r\ntwo\nthree\r\n"})
+    put(root, {"a": b"\x81 \x8d one\r\ntwo\nthree\r\n"})
     refusal = use(root, read("a"), edit("a", "two", "2"), edit("a", "2", "\u4e8c"))[-1]
-    assert "encoding" in refusal and (root / "a").read_bytes() == b"\x81\x8d one\r\n2\nthree\r\n"
+    assert "encoding" in refusal and (root / "a").read_bytes() == b"\x81 \x8d one\r\n2\nthree\r\n"
 
 
 def test_a_reader_of_the_old_file_never_sees_half_of_the_new(root):

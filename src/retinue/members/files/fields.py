@@ -11,7 +11,7 @@ from pydantic import BaseModel, ConfigDict, Field, create_model
 from retinue.core.errors import suggestion
 from retinue.core.objects import remember
 from retinue.members.files import python
-from retinue.members.files.settings import Setting
+from retinue.textfiles.settings import Setting
 
 _TYPES: dict[str, Any] = {
     **dict.fromkeys(("str", "string", "text"), str),

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 
-from retinue.members.files.settings import Setting, folded
+from retinue.textfiles.settings import Setting, folded
 
 _IN_TOOLS = "List what the agent may use under `tools`; it gets nothing else."
 _IN_A_MODEL = "Set it on a model object, and name that with `model: file.py:name`."

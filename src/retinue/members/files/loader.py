@@ -8,12 +8,13 @@ from typing import Any
 from retinue.core.errors import ConfigError
 from retinue.engine.member import Member
 from retinue.members.agent import Agent
-from retinue.members.files import fields, foreign, options, python, source, toolbox
-from retinue.members.files.settings import Setting
+from retinue.members.files import fields, foreign, options, python, toolbox
 from retinue.members.flows import Loop, Parallel, Pipeline
 from retinue.members.group_chat import GroupChat
 from retinue.members.handoff import Handoff
 from retinue.members.team import Team
+from retinue.textfiles import front_matter
+from retinue.textfiles.settings import Setting
 
 logger = logging.getLogger("retinue.files")
 
@@ -45,7 +46,7 @@ class Loader:
         return self._loaded[real]
 
     def _build(self, path: Path) -> Member[Any]:
-        front, body = source.read(path)
+        front, body = front_matter.read(path)
         foreign.refuse_keys(front, _KEYS)
         settings = {key: setting for key, setting in front.entries(_KEYS).items() if not setting.is_empty}
         pattern = _pattern(settings)

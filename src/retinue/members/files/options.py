@@ -9,8 +9,8 @@ from retinue.core.limits import ErrorPolicy, Limits
 from retinue.core.messages import Message
 from retinue.core.values import to_json
 from retinue.members.files import python
-from retinue.members.files.settings import Setting
 from retinue.models.resolve import resolve_model
+from retinue.textfiles.settings import Setting
 
 _ACTIONS = ("raise", "report", "ignore")
 _ON_ANSWER = ("finish", "stay", "next", "ask_user")

@@ -4,7 +4,7 @@ import re
 from types import ModuleType
 
 from retinue.members.files.importing import attribute, import_file
-from retinue.members.files.settings import Setting
+from retinue.textfiles.settings import Setting
 
 _REFERENCE = re.compile(r"(.+\.py)(?:\s*::?\s*(\w+(?:\.\w+)*)(?:\(\))?)?")
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from retinue.core.errors import suggestion
 from retinue.members.files import foreign, python
-from retinue.members.files.settings import Setting, folded
+from retinue.textfiles.settings import Setting, folded
 from retinue.tools import workspace
 from retinue.tools.ask import ask_user
 from retinue.tools.base import Tool

@@ -1,6 +1,7 @@
 """Reads the `mcpServers` JSON of Claude, Cursor, VS Code and their kin into MCPServer's arguments."""
 
 import difflib
+import io
 import json
 import os
 import re
@@ -10,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from retinue.core.errors import ConfigError
+from retinue.textfiles.decoding import read_text
 
 _OPTIONS = ("command", "args", "env", "cwd", "url", "headers", "timeout")
 _POLICIES = ("include", "exclude", "prefix", "requires_approval", "trusted")
@@ -26,9 +28,6 @@ _OTHER_KEYS = ("type", "transport", "transportType", "disabled", "enabled", "env
 _TRANSPORTS = ("stdio", "local", "http", "streamablehttp", "sse", "remote")
 _LONGEST_SECONDS = 3600  # apps that count in seconds stop here, so a greater timeout is in milliseconds
 
-_STRING = r'("(?:[^"\\]|\\.)*")'
-_COMMENT = re.compile(rf"{_STRING}|//[^\r\n]*|/\*.*?\*/", re.DOTALL)
-_TRAILING_COMMA = re.compile(rf"{_STRING}|,(?=\s*[}}\]])", re.DOTALL)
 _VARIABLE = re.compile(r"\$\{(?:(env|input):)?([^{}:]+)(?::-([^{}]*))?\}")
 
 
@@ -40,28 +39,24 @@ def read_entries(source: str | os.PathLike[str] | Mapping[str, Any]) -> tuple[Ma
         raise ConfigError("load_mcp_servers takes the path of a JSON file, or a dict.")
     path = Path(os.path.expanduser(source)).absolute()
     folder = path.parent.parent if path.parent.name in (".vscode", ".cursor", ".gemini", ".roo") else path.parent
-    text = _read(path)
-    for pattern in (_COMMENT, _TRAILING_COMMA):
-        # Blanked and not removed, so that an error's line and column stay true.
-        text = pattern.sub(lambda found: found[1] or re.sub(r"\S", " ", found[0]), text)
+    import jsonc  # type: ignore[import-untyped]
+
+    text = read_text(path)
     try:
-        return _entries(json.loads(text, object_pairs_hook=_without_repeats)), folder
+        return _entries(jsonc.loads(text, object_pairs_hook=_without_repeats)), folder
     except json.JSONDecodeError as error:
-        problem = f"line {error.lineno}, column {error.colno} is not valid JSON ({error.msg})."
+        problem = f"{_place(error, text)} is not valid JSON ({error.msg})."
     except ConfigError as error:
         problem = str(error)
     raise ConfigError(f"{path}: {problem}")  # outside the handler: the JSON error holds the file's text
 
 
-def _read(path: Path) -> str:
-    try:
-        data = path.read_bytes()
-        return data.decode(json.detect_encoding(data))
-    except OSError as error:
-        problem = error.strerror
-    except UnicodeDecodeError:
-        problem = "it is not Unicode text. Save it as UTF-8"
-    raise ConfigError(f"Cannot read {path}: {problem}.")
+def _place(error: json.JSONDecodeError, text: str) -> str:
+    """The error counts lines in a copy that has no comments, so find the same words in the file."""
+    words = re.split(r"(?<=.)[,/]|\n", error.doc[error.pos : error.pos + 40])[0]
+    position = text.find(words, error.pos) if words else len(text)
+    found = json.JSONDecodeError(error.msg, text, error.pos if position < 0 else position)
+    return f"line {found.lineno}, column {found.colno}"
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -174,12 +169,13 @@ def _variable(*reference: Any, folder: Path) -> str:
 
 
 def _read_env_file(path: Path) -> dict[str, str]:
-    env = {}
-    for number, line in enumerate(_read(path).splitlines(), 1):
-        if not line.strip() or line.lstrip().startswith("#"):
-            continue
-        found = re.fullmatch(r"""\s*(?:export\s+)?([\w.]+)\s*=\s*(?:"(.*?)"|'(.*?)'|(.*?))(?:\s+#.*)?\s*""", line)
-        if found is None:
-            raise ConfigError(f"{path}: line {number} is not NAME=value.")
-        env[found[1]] = found[2] or found[3] or found[4] or ""
-    return env
+    import dotenv.parser
+
+    text = read_text(path)
+    # dotenv would skip such a line, and the server would start without its key.
+    for line in dotenv.parser.parse_stream(io.StringIO(text, newline=None)):
+        if line.error or (line.key and line.value is None and not line.key.isidentifier()):
+            blank = line.original.string.removesuffix(line.original.string.lstrip()).count("\n")
+            raise ConfigError(f"{path}: line {line.original.line + blank} is not NAME=value, or a quote is not closed.")
+    values = dotenv.dotenv_values(stream=io.StringIO(text, newline=None))
+    return {name: value for name, value in values.items() if value is not None}

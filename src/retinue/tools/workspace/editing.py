@@ -85,10 +85,8 @@ def _edit_file(ctx: Context, path: str, old: str, new: str, replace_all: bool = 
             raise ToolError(
                 f"`old` occurs {len(spans)} times (lines {lines}). Add the words around it, or set replace_all."
             )
-        edges = [0, *(edge for span in spans for edge in span), len(text.content)]
-        kept = [text.content[start:end] for start, end in zip(edges[::2], edges[1::2], strict=True)]
         count = f" in {len(spans)} places" * (len(spans) > 1)
-        return text.encode(text.with_own_newlines(new).join(kept)), f"Edited {path}{count}."
+        return text.replaced(spans, new), f"Edited {path}{count}."
 
     return _change(ctx, path, revise, whole=False)
 

@@ -3,21 +3,13 @@
 import codecs
 import os
 import re
-from contextlib import suppress
 from dataclasses import dataclass
+from itertools import accumulate, pairwise
 
 from retinue.core.errors import ToolError
+from retinue.textfiles.decoding import encoding_of
 
 MAX_OUTPUT = 30_000  # characters in one result
-
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32-le"),  # before UTF-16, whose mark it begins with
-    (codecs.BOM_UTF32_BE, "utf-32-be"),
-    (codecs.BOM_UTF16_LE, "utf-16-le"),
-    (codecs.BOM_UTF16_BE, "utf-16-be"),
-    (codecs.BOM_UTF8, "utf-8"),
-)
-_CONTROL = re.compile(r"[\x01-\x06\x0e-\x19]")
 
 
 @dataclass(frozen=True)
@@ -27,6 +19,7 @@ class Text:
     content: str
     encoding: str = "utf-8"
     mark: bytes = b""
+    data: bytes = b""
 
     @property
     def newline(self) -> str:
@@ -44,6 +37,16 @@ class Text:
     def with_own_newlines(self, text: str) -> str:
         return text.replace("\r\n", "\n").replace("\n", self.newline)
 
+    def replaced(self, spans: list[tuple[int, int]], new: str) -> bytes:
+        """The file with `new` in each span. The other bytes are copied, as Shift-JIS spells some signs in two ways."""
+        edges = [0, *(edge for span in spans for edge in span), len(self.content)]
+        sizes = (len(self.content[start:end].encode(self.encoding)) for start, end in pairwise(edges))
+        offsets = list(accumulate(sizes, initial=len(self.mark)))
+        if offsets[-1] != len(self.data):
+            raise ToolError(f"The file has unusual {self.encoding} bytes, which an edit would damage. Use write_file.")
+        kept = (self.data[start:end] for start, end in zip(offsets[::2], offsets[1::2], strict=True))
+        return self.mark + self.encode(self.with_own_newlines(new)).removeprefix(self.mark).join(kept)
+
     def encode(self, content: str) -> bytes:
         try:
             return self.mark + content.encode(self.encoding)
@@ -54,23 +57,18 @@ class Text:
 
 
 def decode(data: bytes, *, whole: bool = True) -> Text | None:
-    """None if it is binary. Bytes in an unknown encoding are read as Western text, which saves back unchanged."""
-    mark, encoding = next((pair for pair in _MARKS if data.startswith(pair[0])), (b"", ""))
-    for candidate in [encoding] if mark else _likely_encodings(data):
-        with suppress(UnicodeError):
-            content = codecs.getincrementaldecoder(candidate)().decode(data[len(mark) :], final=whole)
-            if "\0" in content or (candidate != "utf-8" and _CONTROL.search(content)):
-                return None
-            return Text(content, candidate, mark)
-    return None
-
-
-def _likely_encodings(data: bytes) -> list[str]:
-    even, odd = data[:400:2], data[1:400:2]
-    for zeros, letters, encoding in ((odd, even, "utf-16-le"), (even, odd, "utf-16-be")):
-        if len(zeros) > 3 and zeros.count(0) > 0.7 * len(zeros) and 0 not in letters:
-            return [encoding]
-    return ["utf-8", "cp1252", "latin-1"]
+    """None if it is binary. Data that is not `whole` may end in the middle of a character."""
+    if (encoding := encoding_of(data)) is None:
+        return None
+    # A codec that hides the byte-order mark would not save the file the same way.
+    order = "-le" if data.startswith(codecs.BOM_LE) else "-be"
+    encoding = {"utf-8-sig": "utf-8", "utf-16": f"utf-16{order}", "utf-32": f"utf-32{order}"}.get(encoding, encoding)
+    try:
+        content = codecs.getincrementaldecoder(encoding)().decode(data, final=whole)
+    except UnicodeError:
+        return None
+    mark = "\ufeff".encode(encoding) if content.startswith("\ufeff") else b""
+    return None if "\0" in content else Text(content.removeprefix("\ufeff"), encoding, mark, data)
 
 
 def lines_of(text: str) -> list[str]:

@@ -1,6 +1,5 @@
-"""An agent file as people save and type it, turned into YAML nodes and a body. Line numbers are kept throughout."""
+"""Markdown with YAML front matter, as people type it, turned into YAML nodes and a body. Line numbers are kept."""
 
-import codecs
 import json
 import re
 from pathlib import Path
@@ -8,7 +7,8 @@ from pathlib import Path
 import yaml
 
 from retinue.core.errors import ConfigError
-from retinue.members.files.settings import Setting, folded
+from retinue.textfiles.decoding import read_text
+from retinue.textfiles.settings import Setting, folded
 
 _OPENING = re.compile(r"\s*(-{3,}(\s*ya?ml)?|[\u2013\u2014][-\u2013\u2014]*)\s*")
 _CLOSING = re.compile(r"(-{3,}|\.\.\.|[\u2013\u2014][-\u2013\u2014]*)\s*")
@@ -26,10 +26,10 @@ _TELLING_KEYS = (*_PROSE_KEYS, "model", "tools", "members", "pattern", "readonly
 
 def read(path: Path) -> tuple[Setting, str]:
     """The front matter and the body."""
-    lines = re.split(r"\r*\n|\r", _decode(path))
+    lines = re.split(r"\r*\n|\r", read_text(path))
     start = next((number for number, line in enumerate(lines) if line.strip()), None)
     if start is None:
-        raise ConfigError(f"{path}: the file is empty. Write the agent's instructions in it.")
+        raise ConfigError(f"{path}: the file is empty. Write the instructions in it.")
     if not _OPENING.fullmatch(lines[start]):
         _refuse_stray_settings(path, lines)
         return Setting(path, "the front matter", None, 1), _body(lines)
@@ -46,35 +46,6 @@ def read(path: Path) -> tuple[Setting, str]:
 
 def _body(lines: list[str]) -> str:
     return "\n".join(lines).strip()
-
-
-def _decode(path: Path) -> str:
-    try:
-        data = path.read_bytes()
-    except OSError as error:
-        raise ConfigError(f"Cannot read {path}: {error.strerror}.") from None
-    # JSON's rule suits any text that starts with ASCII: it knows UTF-16 and UTF-32, with or without a mark.
-    encoding = json.detect_encoding(data)
-    try:
-        text = data.decode(encoding)
-    except UnicodeDecodeError as error:
-        text = _as_western(data) if encoding == "utf-8" else ""
-        if not text:
-            line = data.count(b"\n", 0, error.start) + 1
-            raise ConfigError(f"{path}:{line}: the file is not Unicode text. Save it as UTF-8.") from None
-    if "\0" in text or text.startswith("{\\rtf"):
-        raise ConfigError(f"{path}: this is not a plain text file. Save it as plain text, in UTF-8.")
-    return text.lstrip("\ufeff").removesuffix("\x1a")
-
-
-def _as_western(data: bytes) -> str:
-    """Windows' "ANSI". Long runs of high bytes mean another alphabet or UTF-8, which this would garble."""
-    if re.search(rb"[\x80-\xff]{4}|[\xc2\xc3][\x80-\xbf]|\xe2\x80", data):
-        return ""
-    try:
-        return codecs.decode(data, "cp1252")
-    except UnicodeDecodeError:
-        return ""
 
 
 def _refuse_stray_settings(path: Path, lines: list[str]) -> None:
