@@ -74,6 +74,16 @@ def test_the_command_that_a_failure_prints_finishes_the_task(root, provider):
     assert done.stdout.endswith("+echo hello\n\nApproved: I looked.\n") and provider.models["judge"] == "small"
 
 
+def test_resuming_work_that_is_rejected_exits_with_1(root, provider):
+    provider.statuses.append(400)
+    provider.approves = False
+    failed = retinue(root, "code", HELLO, *MODELS)
+    (line,) = [line for line in failed.stderr.splitlines() if " resume " in line]
+    for _ in ("as it ends", "once it has ended"):
+        done = subprocess.run(["env", *shlex.split(line)], cwd=root, capture_output=True, text=True)
+        assert done.returncode == 1 and done.stdout.endswith("Rejected: I looked.\n")
+
+
 def test_a_copy_of_the_team_can_be_changed_and_run(root, provider):
     assert retinue(root.parent, "code", "--copy", "mine").returncode == 0
     coder = root.parent / "mine" / "coder.md"

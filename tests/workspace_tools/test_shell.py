@@ -86,6 +86,22 @@ def test_the_journal_git_and_hidden_paths_cannot_be_altered(sandboxed):
     assert use(Workspace(sandboxed, write_git=True), sh("echo >> .git/config")) == ["[exit code 0]"]
 
 
+def test_a_nested_repository_cannot_be_altered_or_swapped_but_its_files_can_be_changed(sandboxed):
+    gits = ["libs/a/.git/config", ".venv/src/b/.git/config", "store/c/config"]
+    put(sandboxed, {**dict.fromkeys(gits, "[core]"), "c/.git": "gitdir: ../store/c\n"})
+    before = snapshot(sandboxed)
+    writes = "; ".join(f"echo x >> {path}" for path in (*gits, "c/.git", "libs/a/.git/hook"))
+    use(sandboxed, sh(writes), sh("mv libs/a/.git libs/a/old; mv libs/a libs/z; mv libs other; rm c/.git"))
+    assert snapshot(sandboxed) == before
+    assert use(sandboxed, sh("echo x > libs/a/main.py")) == ["[exit code 0]"]
+    assert use(Workspace(sandboxed, write_git=True), sh(writes)) == ["[exit code 0]"]
+
+
+def test_a_repository_that_appears_during_a_run_is_protected_from_the_next_command(sandboxed):
+    seen = use(sandboxed, sh("mkdir -p new/.git"), sh("touch new/.git/config"))
+    assert seen[0] == "[exit code 0]" and "Read-only" in seen[1]
+
+
 def test_what_a_command_plants_on_the_path_is_neither_run_nor_mounted(sandboxed, monkeypatch):
     put(sandboxed.parent, {"private/key": "fake-secret"})
     monkeypatch.setenv("PATH", f"{sandboxed}/bin:{sandboxed}/link:{os.environ['PATH']}")

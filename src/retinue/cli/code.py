@@ -63,5 +63,10 @@ def code(
         target=f"retinue.software:{team}", db=db, model=model, workspace=workspace, json=json
     )
     result = drive(software.team(team, member_model=member_model), options.read_task(task), invocation)
-    if not result.output.approved:
+    exit_if_rejected(invocation.target, result.output)
+
+
+def exit_if_rejected(target: str, output: object) -> None:
+    """Work that the software team rejected is a failure, whichever command ended the run."""
+    if target.startswith("retinue.software:") and getattr(output, "approved", None) is False:
         raise typer.Exit(exits.FAILED)

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from retinue.cli import options
+from retinue.cli.code import exit_if_rejected
 from retinue.core.errors import ConfigError
 
 if TYPE_CHECKING:
@@ -51,7 +52,8 @@ def resume(
             if answers.setdefault(request_id, value) != value:
                 raise ConfigError(f"Request {request_id} has two different answers. Keep one.")
         stream = runner.resume(run_id, answers=answers, dependencies=invocation.dependencies, stream=True)
-        settle(runner, follow(stream, invocation), invocation)
+        result = settle(runner, follow(stream, invocation), invocation)
+    exit_if_rejected(target, result.output)
 
 
 def _answers(
@@ -103,4 +105,5 @@ def fork(
     )
     with stdout_kept_clean(), invocation.runner(load_target(target)) as runner:
         stream = runner.fork(run_id, at=at, dependencies=invocation.dependencies, stream=True)
-        settle(runner, follow(stream, invocation), invocation)
+        result = settle(runner, follow(stream, invocation), invocation)
+    exit_if_rejected(target, result.output)

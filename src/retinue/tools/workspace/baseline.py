@@ -18,8 +18,9 @@ from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 from retinue.core.errors import ConfigError
+from retinue.tools.baselines import baselines_folder
 from retinue.tools.workspace import disk
-from retinue.tools.workspace.options import Workspace, baselines_folder
+from retinue.tools.workspace.options import Workspace
 from retinue.tools.workspace.text import decode
 from retinue.tools.workspace.walk import Walk
 

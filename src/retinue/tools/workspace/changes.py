@@ -7,13 +7,14 @@ from contextlib import suppress
 
 from retinue.core.context import Context
 from retinue.core.errors import ConfigError, ToolError
+from retinue.tools import baselines
 from retinue.tools.base import Tool
 from retinue.tools.function import tool
 from retinue.tools.toolset import Toolset
 from retinue.tools.workspace import disk
 from retinue.tools.workspace.baseline import MAX_FILES, Baseline, Change, Version
 from retinue.tools.workspace.hunks import hunks
-from retinue.tools.workspace.options import workspace_of
+from retinue.tools.workspace.options import root_of, workspace_of
 from retinue.tools.workspace.reading import not_found
 from retinue.tools.workspace.text import MAX_OUTPUT, Text, clip, decode, lines_of, shown
 
@@ -23,12 +24,24 @@ NO_CHANGES = "No changes."
 def baseline_of(ctx: Context) -> Baseline:
     """The tree's baseline for this workspace. The first call takes it."""
     workspace = workspace_of(ctx)
-    key = "baseline:" + disk.digest(os.fsencode(workspace))
+    key = _key(workspace)
     if key not in ctx.scratch:
         taken = Baseline.take(workspace)
         if ctx.scratch.setdefault(key, taken.name) != taken.name:
             taken.drop()  # a parallel member was quicker, and may have begun to change things
+    if not baselines.is_claimed(ctx.scratch[key], ctx):
+        baselines.claim(ctx.scratch[key], ctx)
     return Baseline(workspace, ctx.scratch[key])
+
+
+def _key(root: str | os.PathLike[str]) -> str:
+    return "baseline:" + disk.digest(os.fsencode(root))
+
+
+def _has_baseline(ctx: Context) -> bool:
+    """Cheap enough for the event loop, as it is asked before every model call."""
+    root = root_of(ctx)
+    return root is not None and _key(root) in ctx.scratch and os.path.isdir(root)
 
 
 class Watched(Toolset):
@@ -46,7 +59,8 @@ class Watched(Toolset):
             await asyncio.to_thread(baseline_of, ctx)
 
     async def tools(self, ctx: Context) -> Sequence[Tool]:
-        await asyncio.to_thread(baseline_of, ctx)
+        if not _has_baseline(ctx):
+            await asyncio.to_thread(baseline_of, ctx)
         return [self._tool]
 
 

@@ -3,7 +3,9 @@
 import asyncio
 import dataclasses
 import logging
+import os
 from collections.abc import Sequence
+from functools import lru_cache
 
 from retinue.core.context import Context
 from retinue.core.errors import ToolError
@@ -11,7 +13,8 @@ from retinue.tools.base import Tool
 from retinue.tools.function import tool
 from retinue.tools.workspace import process, sandbox
 from retinue.tools.workspace.changes import Watched
-from retinue.tools.workspace.options import Workspace, workspace_of
+from retinue.tools.workspace.options import Workspace, root_of, workspace_of
+from retinue.tools.workspace.repositories import repositories_in
 
 logger = logging.getLogger("retinue.workspace")
 
@@ -34,17 +37,40 @@ async def _bare(ctx: Context, command: str) -> str:
     return await _run([], workspace_of(ctx), command)
 
 
+_approved = dataclasses.replace(_bare, requires_approval=False)
+
+
 class Shell(Watched):
     async def tools(self, ctx: Context) -> Sequence[Tool]:
         await super().tools(ctx)
-        workspace = workspace_of(ctx)
-        if await asyncio.to_thread(sandbox.find_sandbox, workspace):
-            return [_read_only if ctx.read_only else _sandboxed]
-        if ctx.read_only:
-            if workspace.sandbox:
-                logger.warning("%s is read-only and bubblewrap cannot run here, so it gets no shell.", ctx.path[-1])
-            return []
-        return [dataclasses.replace(_bare, requires_approval=not workspace.approve_unsandboxed)]
+        given = ctx.dependencies.get("workspace")
+        options = (given.sandbox, given.approve_unsandboxed) if isinstance(given, Workspace) else None
+        choice = _choice(ctx.run_id, ctx.read_only, root_of(ctx), options, os.environ.get("PATH"))
+        if choice.tools is None:
+            choice.tools = await asyncio.to_thread(_choose, ctx)
+        return choice.tools
+
+
+@dataclasses.dataclass
+class _Choice:
+    tools: tuple[Tool, ...] | None = None
+
+
+@lru_cache(maxsize=4096)
+def _choice(*what_it_depends_on: object) -> _Choice:
+    """Looking for bubblewrap is slow, and `tools` is asked before every model call."""
+    return _Choice()
+
+
+def _choose(ctx: Context) -> tuple[Tool, ...]:
+    workspace = workspace_of(ctx)
+    if sandbox.find_sandbox(workspace):
+        return (_read_only if ctx.read_only else _sandboxed,)
+    if ctx.read_only:
+        if workspace.sandbox:
+            logger.warning("%s is read-only and bubblewrap cannot run here, so it gets no shell.", ctx.path[-1])
+        return ()
+    return (_approved if workspace.approve_unsandboxed else _bare,)
 
 
 shell = Shell(_sandboxed)
@@ -52,7 +78,13 @@ shell = Shell(_sandboxed)
 
 async def _run_in_sandbox(ctx: Context, command: str, *, read_only: bool) -> str:
     workspace = workspace_of(ctx)
-    return await _run(await asyncio.to_thread(sandbox.wrapper, workspace, read_only=read_only), workspace, command)
+    guarded = None if read_only or workspace.write_git else await asyncio.to_thread(repositories_in, workspace._root)
+    try:
+        git = guarded.paths if guarded else []
+        wrapper = await asyncio.to_thread(sandbox.wrapper, workspace, read_only=read_only, git=git)
+        return await _run(wrapper, workspace, command)
+    finally:
+        del guarded  # a traceback that kept it would stop the next command from looking afresh
 
 
 async def _run(wrapper: list[str], workspace: Workspace, command: str) -> str:

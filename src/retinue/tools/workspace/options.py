@@ -12,6 +12,7 @@ from pathspec import GitIgnoreSpec
 
 from retinue.core.context import Context
 from retinue.core.errors import ConfigError
+from retinue.tools.baselines import baselines_folder
 
 OWN_FOLDER = ".retinue"  # the journal's default home
 # Those that hold real keys. Projects commit others, such as .env.test, and their tests need them.
@@ -96,8 +97,14 @@ def _real(path: str | os.PathLike[str]) -> Path:
     return Path(os.path.realpath(os.path.expanduser(path)))
 
 
-def baselines_folder() -> Path:
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "retinue" / "baselines"
+def root_of(ctx: Context) -> str | None:
+    """The real path of the workspace, with none of the checks of `workspace_of`."""
+    given = ctx.dependencies.get("workspace")
+    if isinstance(given, Workspace):
+        return os.fspath(given)
+    if given is None:
+        return os.getcwd()
+    return os.path.realpath(os.path.expanduser(given)) if given and isinstance(given, str | os.PathLike) else None
 
 
 def workspace_of(ctx: Context) -> Workspace:

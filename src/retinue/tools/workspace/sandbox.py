@@ -58,8 +58,8 @@ def _works(program: str, *options: str) -> bool:
         return False
 
 
-def wrapper(workspace: Workspace, *, read_only: bool) -> list[str]:
-    """What goes before a command to run it in the sandbox."""
+def wrapper(workspace: Workspace, *, read_only: bool, git: list[Path]) -> list[str]:
+    """What goes before a command to run it in the sandbox. `git` lists the paths in it to mount read-only."""
     if (program := find_sandbox(workspace)) is None:
         raise ConfigError("bubblewrap was on PATH when this agent started, and no longer is.")
     root, home, private = workspace._root, Path.home(), _private(workspace)
@@ -79,13 +79,12 @@ def wrapper(workspace: Workspace, *, read_only: bool) -> list[str]:
         words += overlay if _works(program, *overlay) else ["--ro-bind", str(root), str(root)]
     else:
         words += ["--bind", str(root), str(root)]
-        # A hook or a setting planted there would run outside the sandbox, the next time the user ran git.
-        if not workspace.write_git and not (root / ".git").is_symlink():
-            words += ["--ro-bind-try", str(root / ".git"), str(root / ".git")]
-        for folder in _holders(
-            workspace, private
-        ):  # a mount point cannot be renamed, which would uncover what it holds
+        git = _outermost([path for path in git if path == path.resolve()])
+        # A mount point cannot be renamed, which would uncover what it holds or make room for a substitute.
+        for folder in _holders(workspace, private, git):
             words += ["--bind", str(folder), str(folder)]
+        for path in git:
+            words += ["--ro-bind-try", str(path), str(path)]
     for path in _outermost(private):
         words += _cover(path)
     return [*words, "--remount-ro", "/", "--chdir", str(root), "--"]
@@ -96,16 +95,11 @@ def _private(workspace: Workspace) -> list[Path]:
     return [*workspace._out_of_sight(), *(path for path in matched if workspace._root in path.parents)]
 
 
-def _holders(workspace: Workspace, private: list[Path]) -> list[Path]:
-    """The folders between the workspace's root and the private paths that are known only by their place."""
-    placed = [path for path in private if path.exists() and not workspace._matches_hidden(f"moved/{path.name}")]
-    folders = {folder for path in placed for folder in path.parents}
-    root = workspace._root
-    return sorted(
-        folder
-        for folder in folders
-        if root in folder.parents and folder == folder.resolve() and not folder.is_relative_to(root / ".git")
-    )
+def _holders(workspace: Workspace, private: list[Path], git: list[Path]) -> list[Path]:
+    """The folders between the workspace's root and its repositories, or the private paths known only by their place."""
+    placed = [path for path in private if not workspace._matches_hidden(f"moved/{path.name}")]
+    folders = {folder for path in (*placed, *git) if os.path.exists(path) for folder in path.parents}
+    return sorted(folder for folder in folders if workspace._root in folder.parents and folder == folder.resolve())
 
 
 def _system() -> list[str]:
