@@ -6,6 +6,7 @@ arguments the same way; the rest of pydantic would add a tenth of a second and 6
 
 import typing
 from collections.abc import Callable
+from functools import lru_cache
 from typing import Annotated, Any, NamedTuple
 
 from retinue.core.validation import validate
@@ -24,6 +25,18 @@ class Parameter(NamedTuple):
 
 
 def compile_parameters(title: str, parameters: list[Parameter]) -> tuple[dict[str, Any], Parser]:
+    """Results are kept, as a toolset may define its functions anew before every model call."""
+    try:
+        hash(key := tuple(parameters))
+    except TypeError:  # a list or a dict as a default
+        return _modelled(title, parameters)
+    return _compiled(title, key, repr(key))
+
+
+@lru_cache(maxsize=1024)
+def _compiled(title: str, key: tuple[Parameter, ...], spelling: str) -> tuple[dict[str, Any], Parser]:
+    """`spelling` tells apart what `==` does not, such as 1 and True, or two orders of a Literal."""
+    parameters = list(key)
     return _plain(parameters) if all(map(_is_plain, parameters)) else _modelled(title, parameters)
 
 
@@ -64,14 +77,27 @@ def _modelled(title: str, parameters: list[Parameter]) -> tuple[dict[str, Any], 
 
     # Fields have names that no parameter can, as a parameter may have one that pydantic reserves.
     names = {f"p-{position}": parameter.name for position, parameter in enumerate(parameters)}
+    aliases = {parameter.name: _alias_of(parameter) for parameter in parameters}
     fields: dict[str, Any] = {}
     for field, (name, hint, default, description) in zip(names, parameters, strict=True):
         described = Annotated[hint, Field(description=description)] if description else hint
-        fields[field] = (Annotated[described, Field(alias=name)], default)
+        fields[field] = (described if aliases[name] else Annotated[described, Field(alias=name)], default)
     model = create_model(title, __config__=ConfigDict(extra="forbid"), **fields)
+    # The model is shown the alias, but the docstring may well have given it the name.
+    renamed = {name: alias for name, alias in aliases.items() if alias and name not in aliases.values()}
 
     def parse(arguments: dict[str, Any]) -> dict[str, Any]:
-        parsed = vars(validate(arguments, model))
+        given = {key if renamed.get(key, key) in arguments else renamed[key]: item for key, item in arguments.items()}
+        parsed = vars(validate(given, model))
         return {name: parsed[field] for field, name in names.items()}
 
     return schema_of(model), parse
+
+
+def _alias_of(parameter: Parameter) -> str | None:
+    from pydantic.fields import FieldInfo
+
+    for field in (parameter.default, *reversed(getattr(parameter.hint, "__metadata__", ()))):
+        if isinstance(field, FieldInfo) and (alias := field.validation_alias or field.alias):
+            return next((choice for choice in getattr(alias, "choices", [alias]) if isinstance(choice, str)), None)
+    return None

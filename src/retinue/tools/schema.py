@@ -1,5 +1,9 @@
 """JSON Schemas for Python types, trimmed to what a model needs."""
 
+import contextlib
+import types
+import typing
+from functools import cache
 from typing import Any
 
 from retinue.core.validation import adapter
@@ -12,13 +16,52 @@ _SCHEMAS = ("items", "additionalProperties", "not")
 def schema_of(annotation: Any) -> dict[str, Any]:
     """Raises TypeError if the type has no schema."""
     try:
-        schema = adapter(annotation).json_schema()
+        schema = adapter(annotation).json_schema(schema_generator=_generator())
     except Exception as error:  # pydantic's errors have no common base
         raise TypeError(str(error).splitlines()[0].split(". ")[0]) from error
     if "$ref" in schema:  # a recursive type; providers want the object itself at the top
         schema = {**schema["$defs"][schema["$ref"].rpartition("/")[2]], "$defs": schema["$defs"]}
     trimmed: dict[str, Any] = _untitled(schema)
     return trimmed
+
+
+def annotated_text(hint: Any) -> str | None:
+    """The description in `Annotated[int, "text"]`, also where that is optional."""
+    if typing.get_origin(hint) in (typing.Union, types.UnionType, typing.Required, typing.NotRequired):
+        return next(filter(None, map(annotated_text, typing.get_args(hint))), None)
+    return next((item for item in reversed(getattr(hint, "__metadata__", ())) if isinstance(item, str)), None)
+
+
+@cache
+def _generator() -> Any:
+    from pydantic.json_schema import GenerateJsonSchema
+
+    class Describing(GenerateJsonSchema):
+        """Reads `Annotated[int, "text"]` on a class's field, as on a tool's parameter. pydantic passes over it."""
+
+        def model_schema(self, schema: Any) -> Any:
+            return _described(super().model_schema(schema), schema["cls"])
+
+        def dataclass_schema(self, schema: Any) -> Any:
+            return _described(super().dataclass_schema(schema), schema["cls"])
+
+        def typed_dict_schema(self, schema: Any) -> Any:
+            return _described(super().typed_dict_schema(schema), schema.get("cls"))
+
+    return Describing
+
+
+def _described(schema: dict[str, Any], kind: Any) -> dict[str, Any]:
+    hints = {}
+    if hasattr(kind, "model_fields"):
+        hints = {field.alias or name: field.rebuild_annotation() for name, field in kind.model_fields.items()}
+    else:
+        with contextlib.suppress(NameError, TypeError):  # a name that only pydantic could resolve
+            hints = typing.get_type_hints(kind, include_extras=True)
+    for name, form in schema.get("properties", {}).items():
+        if text := annotated_text(hints.get(name)):
+            form.setdefault("description", text)
+    return schema
 
 
 def _untitled(schema: Any) -> Any:

@@ -1,0 +1,68 @@
+"""The options that `@tool` and `Tool.from_schema` share."""
+
+import inspect
+from collections.abc import Awaitable, Callable, Collection, Mapping
+from typing import Any, TypedDict
+
+from retinue.core.context import Context
+from retinue.core.errors import ConfigError, suggestion
+from retinue.core.limits import is_number
+
+Approval = Callable[[Context, dict[str, Any]], bool | Awaitable[bool]]
+
+
+class CallOptions(TypedDict, total=False):
+    """How a tool's calls are run. Each is also a field of `Tool`."""
+
+    requires_approval: bool | Callable[..., bool | Awaitable[bool]]
+    idempotent: bool
+    read_only: bool
+    sequential: bool
+    timeout: float | None
+
+
+class ToolOptions(CallOptions, total=False):
+    name: str
+    description: str
+
+
+def check_option_names(owner: str, options: Mapping[str, Any]) -> None:
+    for option in options.keys() - ToolOptions.__annotations__.keys():
+        raise ConfigError(f"{owner} has no option {option!r}.{suggestion(option, ToolOptions.__annotations__)}")
+    if not (isinstance(options.get("name") or "", str) and isinstance(options.get("description") or "", str)):
+        raise ConfigError(f"{owner}'s name= and description= take text.")
+
+
+def tool_fields(
+    name: str, options: Mapping[str, Any], parameters: Collection[str], absent: Mapping[str, Any] | None = None
+) -> dict[str, Any]:
+    """The options, checked, as fields of `Tool`. `absent` is what a predicate gets for an argument that is left out."""
+    fields = {key: value for key, value in options.items() if key in CallOptions.__annotations__}
+    if (timeout := fields.get("timeout")) is not None and not (is_number(timeout, whole=False) and timeout > 0):
+        raise ConfigError(f"The tool {name!r} has timeout={timeout!r}. Give a number of seconds above 0.")
+    rule = fields.get("requires_approval", False)
+    fields["requires_approval"] = _predicate(name, rule, parameters, absent or {}) if callable(rule) else bool(rule)
+    return fields
+
+
+def _predicate(name: str, predicate: Callable[..., Any], names: Collection[str], absent: Mapping[str, Any]) -> Approval:
+    parameters = inspect.signature(predicate).parameters.values()
+    takes_all = any(p.kind is p.VAR_KEYWORD for p in parameters)
+    wanted = [p.name for p in parameters if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)]
+    required = [p.name for p in parameters if p.name in wanted and p.default is p.empty]
+    known = [*names, "ctx", "arguments", "args"]
+    for key in required:
+        if key not in known:
+            raise ConfigError(
+                f"The approval predicate of {name!r} takes {key!r}, which the tool does not have."
+                f"{suggestion(key, known[:-1])}"
+            )
+    defaults = {key: absent[key] for key in required if key in absent}
+
+    def decide(ctx: Context, arguments: dict[str, Any]) -> Any:
+        # A model's undeclared argument named `ctx` or `arguments` must not stand in for the real one.
+        own = {"ctx": ctx, "arguments": arguments, "args": arguments}
+        offered = {**defaults, **arguments, **{key: value for key, value in own.items() if key not in names}}
+        return predicate(**{**(arguments if takes_all else {}), **{k: offered[k] for k in wanted if k in offered}})
+
+    return decide
