@@ -44,7 +44,7 @@ def describe(name, value):
             yield from () if is_event else parameters(name, value if is_record else value.__init__)
         own = [base for base in value.__mro__ if base.__module__.startswith("retinue")]
         for key in {key for base in own for key in vars(base) if not key.startswith("_")}:
-            if value is not retinue.Tool or key == "name":
+            if value is not retinue.Tool or key in ("name", "from_schema"):
                 yield from describe(f"{name}.{key}", getattr(value, key))
 
 
