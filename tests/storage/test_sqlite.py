@@ -224,11 +224,12 @@ async def test_a_migration_is_applied_whole_or_not_at_all(tmp_path, opened, monk
     store = opened(str(tmp_path / "runs.db"))
     await finish(store, "r")
     await store.close()
-    released, step = file.MIGRATIONS, ["ALTER TABLE retinue_runs ADD COLUMN later TEXT"]
-    monkeypatch.setattr(file, "MIGRATIONS", [*released, [*step, "nonsense"]])
+    step = ["ALTER TABLE retinue_runs ADD COLUMN later TEXT"]
+    monkeypatch.setattr(file, "FORMAT", file.FORMAT + 1)
+    monkeypatch.setattr(file, "migration", lambda _: [*step, "nonsense"])
     with pytest.raises(StoreError):
         await store.get("r")
-    monkeypatch.setattr(file, "MIGRATIONS", [*released, step])
+    monkeypatch.setattr(file, "migration", lambda _: step)
     assert await store.read("r") == entries(1)
     await store.close()
     monkeypatch.undo()

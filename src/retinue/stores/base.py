@@ -2,6 +2,7 @@
 
 The rules that every store keeps:
 
+- Runs and sessions are named by a `Key`: the same id in two tenants names two things.
 - A run has at most one owner, who holds its `Lease`. Ownership dies with the owner's process.
 - Each claim raises the run's epoch, and a write with an older epoch fails with BusyError.
 - A lease's writes commit in order. After one fails, all later ones fail, so a journal has no holes.
@@ -12,88 +13,48 @@ The rules that every store keeps:
 
 import asyncio
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Literal
-
-from msgspec import Struct
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 from retinue.core.errors import BusyError
 from retinue.stores.hub import Hub
+from retinue.stores.keys import Key, run_topic, session_topic
+from retinue.stores.rows import (
+    Ending,
+    Entry,
+    Feedback,
+    Mail,
+    Posted,
+    RunFilter,
+    RunRow,
+    SessionRow,
+    Status,
+    Turn,
+    Waits,
+)
 
-Status = Literal["queued", "running", "paused", "completed", "failed", "cancelled"]
+if TYPE_CHECKING:
+    from sqlite3 import Connection
 
+__all__ = [
+    "LOST",
+    "Ending",
+    "Entry",
+    "Lease",
+    "Mail",
+    "RunFilter",
+    "RunRow",
+    "SessionRow",
+    "Status",
+    "Store",
+    "Turn",
+    "Waits",
+    "run_topic",
+    "session_topic",
+    "taken_over",
+]
 
-class Entry(Struct, frozen=True):
-    """A line of a journal. One that is not `durable` (a token delta) goes to watchers and is not stored."""
-
-    seq: int
-    data: bytes
-    durable: bool = True
-
-
-class RunRow(Struct, kw_only=True):
-    """A root run."""
-
-    run_id: str
-    member: str
-    session_id: str | None = None
-    user_id: str | None = None
-    metadata: bytes = b"null"  # a JSON object, or null
-    request: bytes = b""
-    status: Status = "queued"
-    outcome: bytes = b""
-    created: float = 0.0
-    updated: float = 0.0
-    managed: bool = False  # a server or a worker will take it up if its owner dies
-    closed: bool = False  # it can never run again
-    alias: str | None = None  # its message answered that run's question, so it never ran itself
-    # The store sets these three.
-    position: int = 0  # rises in order of creation
-    epoch: int = 0
-    alive: bool = False  # it has an owner whose process is alive
-
-
-class SessionRow(Struct, kw_only=True):
-    session_id: str
-    user_id: str | None
-    open_run: str | None = None
-    turns: int = 0  # how many Turns it has
-    revision: str = ""  # random; changes when one of its runs is deleted, so that caches can tell
-
-
-class Turn(Struct, frozen=True):
-    """What a closed run left to its session. It outlives the run's deletion, and goes with the session."""
-
-    run_id: str
-    data: bytes
-
-
-class Ending(Struct, kw_only=True):
-    """How a lease ends. All of it commits in one transaction, which also sets the row's `updated`."""
-
-    status: Status
-    entries: Sequence[Entry] = ()
-    outcome: bytes | None = None  # None keeps the stored one
-    request: bytes | None = None  # None keeps the stored one
-    alias: str | None = None
-    managed: bool | None = None  # None keeps the stored one
-    # Marks the row closed and drops its signals. If the run is its session's open one, the session is freed and
-    # `turn` is appended to it.
-    close: bool = False
-    turn: bytes = b""
-
-
-class RunFilter(Struct, kw_only=True):
-    """Selects runs. None matches anything. Aliases are never listed."""
-
-    user_id: str | None = None
-    session_id: str | None = None
-    member: str | None = None
-    statuses: Sequence[Status] | None = None
-    metadata: Mapping[str, Any] | None = None  # each of these top-level keys has this JSON value
-    managed: bool | None = None
-    updated_before: float | None = None
-    before: int | None = None  # a position
+T = TypeVar("T")
 
 
 class Lease(ABC):
@@ -141,6 +102,8 @@ def taken_over(run_id: str) -> BusyError:
 class Store(ABC):
     """Constructing one does no I/O. It opens, and makes or migrates its tables, on first use."""
 
+    dialect: Literal["sqlite", "postgres"] = "sqlite"  # of `query` and `execute`
+
     def __init__(self) -> None:
         self.hub = Hub()
 
@@ -156,7 +119,7 @@ class Store(ABC):
         """
 
     @abstractmethod
-    async def claim(self, run_id: str, *, force: bool = False, status: Status | None = None) -> Lease:
+    async def claim(self, run: Key, *, force: bool = False, status: Status | None = None) -> Lease:
         """Take a run. Raises NotFoundError, or BusyError if it is alive and not `force`.
 
         The lease's row has the status from before the claim. Unless the run is closed, `status` replaces the stored
@@ -164,47 +127,93 @@ class Store(ABC):
         """
 
     @abstractmethod
-    async def get(self, run_id: str) -> RunRow | None: ...
+    async def get(self, run: Key) -> RunRow | None: ...
 
     @abstractmethod
     async def runs(self, where: RunFilter, limit: int) -> list[RunRow]:
         """Newest first."""
 
     @abstractmethod
-    async def read(self, run_id: str, after: int = 0, limit: int | None = None) -> list[Entry]:
+    async def read(self, run: Key, after: int = 0, limit: int | None = None) -> list[Entry]:
         """The stored entries with a greater seq, in order."""
 
     @abstractmethod
-    async def session(self, session_id: str) -> SessionRow | None: ...
+    async def session(self, session: Key) -> SessionRow | None: ...
 
     @abstractmethod
     async def turns(
-        self, session_id: str, skip: int = 0, *, journals: bool = True
+        self, session: Key, skip: int = 0, *, journals: bool = True, last: int | None = None
     ) -> list[tuple[Turn, RunRow | None, list[Entry]]]:
-        """The session's turns after the first `skip`, with each run's row and journal if asked for and not deleted."""
+        """The session's turns after the first `skip`, with each run's row and journal if asked for and not deleted.
+
+        With `last`, only that many of the newest turns come with theirs.
+        """
 
     @abstractmethod
-    async def signal(self, run_id: str, data: bytes) -> None:
+    async def signal(self, run: Key, data: bytes) -> None:
         """Durably leave a signal for the run's present or next owner. Does nothing if the run is closed or unknown."""
 
     @abstractmethod
+    async def post(self, run: Key, name: str | None, data: bytes, *, dedupe: str | None = None, limit: int) -> Posted:
+        """Durably leave mail for a run, whatever it is doing, and make it due if it waits for that: see `Waits`.
+
+        Nothing is stored if the run has had mail with this `dedupe`, has `limit` pieces already, or is closed.
+        Raises NotFoundError.
+        """
+
+    @abstractmethod
+    async def mail(self, run: Key, after: int = 0) -> list[Mail]:
+        """The run's mail with a greater number, in order."""
+
+    @abstractmethod
+    async def due(self, member: str, now: float, limit: int) -> list[RunRow]:
+        """The member's runs, of all tenants, whose `wake` has come and that are not alive or queued. Earliest first.
+
+        A claim leaves `wake` as it is, so a run whose waker died is due again.
+        """
+
+    @abstractmethod
+    async def next_wake(self, member: str, after: float) -> float | None:
+        """The earliest `wake` later than `after` among the member's runs."""
+
+    @abstractmethod
+    async def set_feedback(self, run: Key, feedback: Feedback) -> None:
+        """Replace the run's feedback. Raises NotFoundError."""
+
+    @abstractmethod
     async def delete(
-        self, *, run_id: str | None = None, session_id: str | None = None, user_id: str | None = None
+        self,
+        *,
+        run_id: str | None = None,
+        session_id: str | None = None,
+        user_id: str | None = None,
+        tenant: str | None = None,
     ) -> int:
-        """Erase one run, one session, or all of a user's runs and sessions. Exactly one argument is given.
+        """Erase one run, one session, or all of a user's runs and sessions. Exactly one of those is given.
 
         Aliases of a deleted run go with it, and a session whose open run is deleted is freed. A session whose last
         run is deleted keeps its turns. Returns the number of runs, aliases aside. Raises BusyError, and erases
         nothing, if one of them is alive.
         """
 
+    # The ledger, schedules and the like are written once, in SQL, over these three. A store in memory has their tables
+    # in a SQLite database in memory, which it makes on first use.
+
+    @abstractmethod
+    async def query(self, sql: str, *values: Any) -> Sequence[Any]:
+        """The rows of a query that has a `?` for each value."""
+
+    @abstractmethod
+    async def execute(self, sql: str, *values: Any) -> int:
+        """Commit one INSERT, UPDATE or DELETE, and count its rows.
+
+        It must be safe to repeat, as PostgreSQL is sent it again if the connection drops. There, a write of several
+        statements is a stored function, called with `query`.
+        """
+
+    async def transact(self, work: Callable[["Connection"], T]) -> T:
+        """Do `work` in one transaction, if the dialect is SQLite. It may be rolled back and done again."""
+        raise NotImplementedError
+
     async def close(self) -> None:  # noqa: B027
         """Let go of files, connections and threads. The store opens again if it is used again."""
-
-
-def run_topic(run_id: str) -> str:
-    return f"run:{run_id}"
-
-
-def session_topic(session_id: str) -> str:
-    return f"session:{session_id}"

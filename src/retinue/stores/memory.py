@@ -7,24 +7,34 @@ import time
 from collections.abc import Callable, Sequence
 from copy import copy
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from retinue.core.errors import BusyError, NotFoundError
 from retinue.core.jsonio import loads
-from retinue.stores.base import (
-    LOST,
+from retinue.stores.base import LOST, Lease, Store, taken_over
+from retinue.stores.keys import Key, id_of, key_of, run_topic, session_topic
+from retinue.stores.memory_tables import MemoryTables
+from retinue.stores.rows import (
     Ending,
     Entry,
-    Lease,
+    Feedback,
+    Mail,
+    Posted,
     RunFilter,
     RunRow,
     SessionRow,
     Status,
-    Store,
     Turn,
-    run_topic,
-    session_topic,
-    taken_over,
+    Waits,
 )
+from retinue.stores.search import mentions
+
+if TYPE_CHECKING:
+    from sqlite3 import Connection
+
+T = TypeVar("T")
+
+_NOTHING = Waits()
 
 
 @dataclass(slots=True)
@@ -33,6 +43,11 @@ class _Run:
     entries: list[Entry]
     signals: list[bytes] = field(default_factory=list)
     listener: Callable[[bytes], None] | None = None
+    waits: Waits = _NOTHING
+    mail: dict[str | int, Mail] = field(default_factory=dict)  # by its dedupe key, or else its number
+
+    def is_woken_by(self, mail: Mail) -> bool:
+        return mail.number > self.waits.seen and (mail.name is None or mail.name in self.waits.signals)
 
 
 @dataclass(slots=True)
@@ -49,98 +64,181 @@ class MemoryStore(Store):
         super().__init__()
         self._keep = keep
         self._lock = threading.RLock()
-        self._runs: dict[str, _Run] = {}
-        self._sessions: dict[str, _Session] = {}
-        self._failed: dict[str, None] = {}
-        self._ended: dict[str, None] = {}
+        self._runs: dict[Key, _Run] = {}
+        self._sessions: dict[Key, _Session] = {}
+        self._failed: dict[Key, None] = {}
+        self._ended: dict[Key, None] = {}
+        self._waking: dict[Key, RunRow] = {}  # the runs that have a `wake`
         self._positions = itertools.count(1)
+        self._tables = MemoryTables()
 
     async def create(
         self, row: RunRow, *, own: bool, entries: Sequence[Entry] = (), eager: bool = False
     ) -> Lease | RunRow | None:
         with self._lock:
-            if row.run_id in self._runs:
-                return copy(self._runs[row.run_id].row)
-            run = _Run(copy(row), [entry for entry in entries if entry.durable])
+            if (key := row.key) in self._runs:
+                return copy(self._runs[key].row)
+            run = _Run(copy(row), [])
             if row.session_id is not None:
-                if row.session_id not in self._sessions:
-                    fresh = SessionRow(session_id=row.session_id, user_id=row.user_id, revision=os.urandom(8).hex())
-                    self._sessions[row.session_id] = _Session(fresh)
-                if self._sessions[row.session_id].row.user_id != row.user_id:
+                if (session := self._sessions.get(row.session_key)) is None:
+                    fresh = SessionRow(
+                        session_id=row.session_id, user_id=row.user_id, tenant=row.tenant, revision=os.urandom(8).hex()
+                    )
+                    session = self._sessions[row.session_key] = _Session(fresh)
+                if session.row.user_id != row.user_id:
                     raise NotFoundError(f"There is no session {row.session_id!r} for this user.")
-                self._sessions[row.session_id].waiting[row.run_id] = run
+                session.waiting[row.run_id] = run
             run.row.position, run.row.epoch, run.row.alive = next(self._positions), int(own), own
-            self._runs[row.run_id] = run
+            self._runs[key] = run
+            self._add(run, entries)
             return _MemoryLease(self, run) if own else None
 
-    async def claim(self, run_id: str, *, force: bool = False, status: Status | None = None) -> Lease:
+    async def claim(self, run: Key, *, force: bool = False, status: Status | None = None) -> Lease:
         with self._lock:
-            if (run := self._runs.get(run_id)) is None:
-                raise NotFoundError(f"There is no run {run_id!r}.")
-            row = run.row
+            found = self._find(run)
+            row = found.row
             if row.alive and not force:
-                raise BusyError(f"The run {run_id!r} is running elsewhere.")
-            if run.listener:
-                run.listener(LOST)
-            run.listener, row.alive, row.epoch = None, True, row.epoch + 1
-            self._failed.pop(run_id, None)
-            lease = _MemoryLease(self, run)
-            in_line = row.session_id is not None and self._sessions[row.session_id].row.open_run != run_id
+                raise BusyError(f"The run {row.run_id!r} is running elsewhere.")
+            if found.listener:
+                found.listener(LOST)
+            found.listener, row.alive, row.epoch = None, True, row.epoch + 1
+            self._failed.pop(run, None)
+            lease = _MemoryLease(self, found)
+            in_line = row.session_id is not None and self._sessions[row.session_key].row.open_run != row.run_id
             if status and not row.closed and not (row.status == "queued" and in_line):
                 row.status = status
             return lease
 
-    async def get(self, run_id: str) -> RunRow | None:
-        return copy(run.row) if (run := self._runs.get(run_id)) else None
+    async def get(self, run: Key) -> RunRow | None:
+        return copy(found.row) if (found := self._runs.get(run)) else None
 
     async def runs(self, where: RunFilter, limit: int) -> list[RunRow]:
         with self._lock:
-            found = (copy(run.row) for run in reversed(self._runs.values()) if _matches(run.row, where))
+            found = (copy(run.row) for run in reversed(self._runs.values()) if _matches(run, where))
             return list(itertools.islice(found, limit))
 
-    async def read(self, run_id: str, after: int = 0, limit: int | None = None) -> list[Entry]:
-        run = self._runs.get(run_id)
-        return list(itertools.islice((entry for entry in run.entries if entry.seq > after), limit)) if run else []
+    async def read(self, run: Key, after: int = 0, limit: int | None = None) -> list[Entry]:
+        found = self._runs.get(run)
+        return list(itertools.islice((entry for entry in found.entries if entry.seq > after), limit)) if found else []
 
-    async def session(self, session_id: str) -> SessionRow | None:
-        return copy(session.row) if (session := self._sessions.get(session_id)) else None
+    async def session(self, session: Key) -> SessionRow | None:
+        return copy(found.row) if (found := self._sessions.get(session)) else None
 
     async def turns(
-        self, session_id: str, skip: int = 0, *, journals: bool = True
+        self, session: Key, skip: int = 0, *, journals: bool = True, last: int | None = None
     ) -> list[tuple[Turn, RunRow | None, list[Entry]]]:
         with self._lock:
-            turns = self._sessions[session_id].turns[skip:] if session_id in self._sessions else []
-            runs = [self._runs.get(turn.run_id) if journals else None for turn in turns]
+            if (found := self._sessions.get(session)) is None:
+                return []
+            turns = found.turns[skip:]
+            first = len(turns) if not journals else 0 if last is None else len(turns) - last
+            keys = [key_of(turn.run_id, found.row.tenant) for turn in turns]
+            runs = [self._runs.get(key) if number >= first else None for number, key in enumerate(keys)]
             return [(t, copy(r.row), r.entries[:]) if r else (t, None, []) for t, r in zip(turns, runs, strict=True)]
 
-    async def signal(self, run_id: str, data: bytes) -> None:
+    async def signal(self, run: Key, data: bytes) -> None:
         with self._lock:
-            if (run := self._runs.get(run_id)) and not run.row.closed:
-                run.signals.append(data)
-                if run.listener:
-                    run.listener(data)
+            if (found := self._runs.get(run)) and not found.row.closed:
+                found.signals.append(data)
+                if found.listener:
+                    found.listener(data)
+
+    async def post(self, run: Key, name: str | None, data: bytes, *, dedupe: str | None = None, limit: int) -> Posted:
+        with self._lock:
+            found = self._find(run)
+            if found.row.closed:
+                return "closed"
+            if dedupe in found.mail:
+                return "duplicate"
+            if len(found.mail) >= limit:
+                return "full"
+            mail = Mail(len(found.mail) + 1, name, data, time.time())
+            found.mail[mail.number if dedupe is None else dedupe] = mail
+            if found.row.status != "failed" and found.is_woken_by(mail):
+                self._set_wake(found.row, found.row.wake, mail.time)
+            return "stored"
+
+    async def mail(self, run: Key, after: int = 0) -> list[Mail]:
+        with self._lock:
+            return list(found.mail.values())[after:] if (found := self._runs.get(run)) else []
+
+    async def due(self, member: str, now: float, limit: int) -> list[RunRow]:
+        with self._lock:
+            rows = [
+                row for wake, row in self._wakes(member) if wake <= now and not row.alive and row.status != "queued"
+            ]
+            return [copy(row) for row in sorted(rows, key=lambda row: (row.wake, row.position))[:limit]]
+
+    async def next_wake(self, member: str, after: float) -> float | None:
+        with self._lock:
+            return min((wake for wake, _ in self._wakes(member) if wake > after), default=None)
+
+    async def set_feedback(self, run: Key, feedback: Feedback) -> None:
+        self._find(run).row.feedback = feedback
 
     async def delete(
-        self, *, run_id: str | None = None, session_id: str | None = None, user_id: str | None = None
+        self,
+        *,
+        run_id: str | None = None,
+        session_id: str | None = None,
+        user_id: str | None = None,
+        tenant: str | None = None,
     ) -> int:
         name, value = (
             ("run_id", run_id) if run_id else ("session_id", session_id) if session_id else ("user_id", user_id)
         )
         with self._lock:
-            rows = [run.row for run in self._runs.values() if getattr(run.row, name) == value]
+            tenants = [run.row for run in self._runs.values() if run.row.tenant == tenant]
+            rows = [row for row in tenants if getattr(row, name) == value]
             if busy := next((row for row in rows if row.alive), None):
                 raise BusyError(f"The run {busy.run_id!r} is running. Cancel it first.")
-            for row in rows + [run.row for run in self._runs.values() if run_id and run.row.alias == run_id]:
+            for row in rows + [row for row in tenants if run_id and row.alias == run_id]:
                 self._forget(row)
-            for key in [key for key, s in self._sessions.items() if getattr(s.row, name, None) == value]:
-                del self._sessions[key]
+            for key, session in list(self._sessions.items()):
+                if session.row.tenant == tenant and getattr(session.row, name, None) == value:
+                    del self._sessions[key]
+            self._tables.erase([row.key for row in rows], user_id, tenant)
             return sum(row.alias is None for row in rows)
 
+    async def query(self, sql: str, *values: Any) -> Sequence[Any]:
+        return await self.transact(lambda db: db.execute(sql, values).fetchall())
+
+    async def execute(self, sql: str, *values: Any) -> int:
+        return await self.transact(lambda db: db.execute(sql, values).rowcount)
+
+    async def transact(self, work: Callable[["Connection"], T]) -> T:
+        with self._lock:
+            return self._tables.transact(work)
+
+    def _find(self, run: Key) -> _Run:
+        if (found := self._runs.get(run)) is None:
+            raise NotFoundError(f"There is no run {id_of(run)!r}.")
+        return found
+
+    def _add(self, run: _Run, entries: Sequence[Entry]) -> None:
+        for entry in entries:
+            if entry.charges:
+                self._tables.charge(run.row, entry.charges)
+                run.entries.append(Entry(entry.seq, entry.data))
+            elif entry.durable:
+                run.entries.append(entry)
+
+    def _wakes(self, member: str) -> list[tuple[float, RunRow]]:
+        return [(row.wake or 0.0, row) for row in self._waking.values() if row.member == member]
+
+    def _set_wake(self, row: RunRow, *times: float | None) -> None:
+        row.wake = min((moment for moment in times if moment is not None), default=None)
+        if row.wake is None:
+            self._waking.pop(row.key, None)
+        else:
+            self._waking[row.key] = row
+
     def _forget(self, row: RunRow) -> None:
-        for index in (self._runs, self._failed, self._ended):
-            index.pop(row.run_id, None)
+        key = row.key
+        for index in (self._runs, self._failed, self._ended, self._waking):
+            index.pop(key, None)
         if row.session_id is not None:
-            session = self._sessions[row.session_id]
+            session = self._sessions[row.session_key]
             session.waiting.pop(row.run_id, None)
             # The id may be used again, and its new run must not be taken for this turn's.
             session.turns = [Turn("", t.data) if t.run_id == row.run_id else t for t in session.turns]
@@ -152,7 +250,7 @@ class MemoryStore(Store):
         if self._keep is None or row.session_id is not None or row.managed or row.status in ("paused", "queued"):
             return
         recent = self._ended if row.closed else self._failed
-        recent[row.run_id] = None
+        recent[row.key] = None
         if len(recent) > self._keep:
             self._forget(self._runs[next(iter(recent))].row)
 
@@ -162,7 +260,7 @@ class _MemoryLease(Lease):
         self.row = copy(run.row)
         self._store = store
         self._run = run
-        self._topic = run_topic(run.row.run_id)
+        self._topic = run_topic(run.row.key)
 
     def _check(self) -> None:
         if self._run.row.epoch != self.row.epoch or not self._run.row.alive:
@@ -171,14 +269,14 @@ class _MemoryLease(Lease):
     def append(self, entries: Sequence[Entry]) -> None:
         with self._store._lock:
             self._check()
-            self._run.entries += [entry for entry in entries if entry.durable]
+            self._store._add(self._run, entries)
         self._store.hub.publish(self._topic, entries)
 
     async def take_turn(self) -> SessionRow | RunRow:
         with self._store._lock:
             self._check()
             row = self._run.row
-            session = self._store._sessions[row.session_id or ""]
+            session = self._store._sessions[row.session_key]
             if session.row.open_run is None:
                 for other in session.waiting.values():
                     if other is self._run:
@@ -186,7 +284,7 @@ class _MemoryLease(Lease):
                     if other.row.status == "queued" and (other.row.alive or other.row.managed):
                         return copy(other.row)
             elif session.row.open_run != row.run_id:
-                return copy(self._store._runs[session.row.open_run].row)
+                return copy(self._store._runs[key_of(session.row.open_run, row.tenant)].row)
             session.row.open_run, row.status = row.run_id, "running"
             return copy(session.row)
 
@@ -202,21 +300,28 @@ class _MemoryLease(Lease):
         store, run, row = self._store, self._run, self._run.row
         with store._lock:
             self._check()
-            run.entries += [entry for entry in ending.entries if entry.durable]
+            store._add(run, ending.entries)
             run.listener, row.alive, row.status, row.updated = None, False, ending.status, time.time()
             for name in ("outcome", "request", "alias", "managed"):
                 if (value := getattr(ending, name)) is not None:
                     setattr(row, name, value)
+            if ending.ends_waiting:
+                run.waits = _NOTHING
+                if row.wake is not None:
+                    store._set_wake(row)
+            elif ending.waits:
+                run.waits = ending.waits
+                store._set_wake(row, run.waits.until, *(m.time for m in run.mail.values() if run.is_woken_by(m)))
             if ending.close:
-                row.closed, run.signals = True, []
+                row.closed, run.signals, run.mail = True, [], {}
                 if row.session_id is not None:
-                    _leave(store._sessions[row.session_id], Turn(row.run_id, ending.turn))
+                    _leave(store._sessions[row.session_key], Turn(row.run_id, ending.turn))
             store._retire(row)
         if ending.entries:
             store.hub.publish(self._topic, ending.entries)
         store.hub.publish(self._topic, [])
         if row.session_id is not None:
-            store.hub.publish(session_topic(row.session_id), [])
+            store.hub.publish(session_topic(row.session_key), [])
 
 
 def _leave(session: _Session, turn: Turn) -> None:
@@ -226,7 +331,9 @@ def _leave(session: _Session, turn: Turn) -> None:
         session.row.open_run, session.row.turns = None, len(session.turns)
 
 
-def _matches(row: RunRow, where: RunFilter) -> bool:
+def _matches(run: _Run, where: RunFilter) -> bool:
+    row = run.row
+    score = row.feedback.score if row.feedback else None
     if where.metadata:
         labels = loads(row.metadata) or {}
         for key, value in where.metadata.items():
@@ -234,8 +341,15 @@ def _matches(row: RunRow, where: RunFilter) -> bool:
                 return False
     return (
         row.alias is None
+        and (row.tenant == where.tenant or (where.all_tenants and where.session_id is None))
+        and (row.trial == where.trial or (where.all_trials and where.trial is None))
+        and (where.approvers is None or any(role in run.waits.approvers for role in where.approvers))
+        and where.has_feedback in (None, row.feedback is not None)
+        and (where.min_score is None or (score is not None and score >= where.min_score))
+        and (where.max_score is None or (score is not None and score <= where.max_score))
         and all(getattr(where, k) in (None, getattr(row, k)) for k in ("user_id", "session_id", "member", "managed"))
         and (where.statuses is None or row.status in where.statuses)
         and (where.updated_before is None or row.updated < where.updated_before)
         and (where.before is None or row.position < where.before)
+        and (where.text is None or mentions(row, where.text))
     )

@@ -5,6 +5,7 @@ from collections.abc import Awaitable, Callable, Sequence
 
 from retinue.core.errors import StoreError
 from retinue.stores.base import Ending, Entry, Lease, RunRow, SessionRow, Status
+from retinue.stores.keys import Key
 from retinue.stores.memory import MemoryStore
 
 
@@ -25,8 +26,8 @@ class DyingStore(MemoryStore):
         made = await super().create(row, own=own, entries=entries)
         return _DyingLease(self, made) if isinstance(made, Lease) else made
 
-    async def claim(self, run_id: str, *, force: bool = False, status: Status | None = None) -> Lease:
-        return _DyingLease(self, await super().claim(run_id, force=force, status=status))
+    async def claim(self, run: Key, *, force: bool = False, status: Status | None = None) -> Lease:
+        return _DyingLease(self, await super().claim(run, force=force, status=status))
 
 
 class _DyingLease(Lease):

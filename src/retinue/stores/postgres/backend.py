@@ -1,17 +1,20 @@
 """What runs on a store's thread: batched appends, batched notices, and giving up runs whose release was not written."""
 
 import asyncio
+import time
 from collections import deque
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
 from typing import NamedTuple
 
 from retinue.core.errors import StoreError
+from retinue.core.jsonio import dumps
 from retinue.stores.base import Entry, RunRow, taken_over
 from retinue.stores.postgres.address import Address
 from retinue.stores.postgres.notices import ListeningHub, Notices, channel
 from retinue.stores.postgres.pool import Pool
 from retinue.stores.postgres.presence import Presence
+from retinue.stores.sql.columns import charge_values
 from retinue.stores.sql.lease import Leases
 from retinue.stores.sql.threads import settle
 
@@ -19,9 +22,17 @@ NOTICE_SECONDS = 0.02  # the least time between two batches of notices
 _BATCH_BYTES = 8 * 2**20
 _BACKLOG = 50_000  # the most notices to keep while the database is away
 
+_APPEND = "SELECT * FROM retinue_append($1, $2, $3, $4, $5)"
 _DISOWN = """UPDATE retinue_runs SET owner = NULL FROM unnest($1::bigint[], $2::bigint[]) AS stray (run, run_epoch)
     WHERE position = run AND epoch = run_epoch"""
 _DISOWN_STAMPED = "UPDATE retinue_runs SET owner = NULL WHERE left(run_id, 100) = left($1, 100) AND stamp = $2"
+
+
+def charges_of(entry: Entry) -> str | None:
+    """What the function retinue_charge takes."""
+    if not entry.charges:
+        return None
+    return dumps([(*charge_values(charge), time.time()) for charge in entry.charges]).decode()
 
 
 class _Append(NamedTuple):
@@ -90,9 +101,13 @@ class Backend:
             await self._commit(batch)
 
     async def _commit(self, batch: list[_Append]) -> None:
-        lines = [(row.position, row.epoch, entry.seq, entry.data) for row, entries, _ in batch for entry in entries]
+        lines = [
+            (row.position, row.epoch, entry.seq, entry.data, charges_of(entry))
+            for row, entries, _ in batch
+            for entry in entries
+        ]
         try:
-            records = await self.pool.fetch("SELECT * FROM retinue_append($1, $2, $3, $4)", *zip(*lines, strict=True))
+            records = await self.pool.fetch(_APPEND, *zip(*lines, strict=True))
         except StoreError as error:
             if len(batch) > 1:  # so that only the append at fault fails
                 await asyncio.gather(*(self._commit([one]) for one in batch))

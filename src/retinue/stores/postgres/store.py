@@ -11,13 +11,26 @@ from typing import Any
 from msgspec.structs import replace
 
 from retinue.core.errors import StoreError
-from retinue.stores.base import Ending, Entry, Lease, RunRow, SessionRow, Status, run_topic, taken_over
+from retinue.stores.base import Lease, taken_over
+from retinue.stores.keys import Key, run_topic
 from retinue.stores.postgres.address import Address
-from retinue.stores.postgres.backend import Backend
+from retinue.stores.postgres.backend import Backend, charges_of
 from retinue.stores.postgres.link import Link
 from retinue.stores.postgres.pool import Refused
+from retinue.stores.rows import Ending, Entry, Posted, RunRow, SessionRow, Status
 from retinue.stores.sql import columns, refusals
-from retinue.stores.sql.columns import KEY_LENGTH, RUN, RUN_WIDTH, SESSION, Record, pack, unpack
+from retinue.stores.sql.columns import (
+    KEY_LENGTH,
+    RUN,
+    RUN_WIDTH,
+    SESSION,
+    Record,
+    pack,
+    pack_id,
+    pack_key,
+    pack_tenant,
+    unpack,
+)
 from retinue.stores.sql.lease import Claim, SQLLease
 from retinue.stores.sql.store import SQLStore
 
@@ -36,13 +49,22 @@ _CLAIM = f"{_fields('r', RUN)}, signals"
 _TURN = f"{_fields('r', RUN)}, alive, {_fields('s', SESSION)}"
 
 
-def _arrays(entries: Sequence[Entry]) -> tuple[list[int], list[bytes]]:
+def _arrays(entries: Sequence[Entry]) -> tuple[list[int], list[bytes], list[str | None]]:
     durable = [entry for entry in entries if entry.durable]
-    return [entry.seq for entry in durable], [entry.data for entry in durable]
+    return [entry.seq for entry in durable], [entry.data for entry in durable], list(map(charges_of, durable))
+
+
+def _waiting(row: RunRow, ending: Ending) -> tuple[list[str] | None, float | None, int | None]:
+    """The last three arguments of the function retinue_release."""
+    if ending.ends_waiting:
+        return [], None, None
+    if waits := ending.waits:
+        return columns.wait_labels(waits, row.tenant), waits.until, waits.seen
+    return None, None, None
 
 
 async def _call(backend: Backend, function: str, *values: Any, results: str = "*") -> Record:
-    """Call one of the functions in format_1.sql."""
+    """Call one of the functions in the format_*.sql files."""
     query = _numbered(f"SELECT {results} FROM retinue_{function}({', '.join('?' * len(values))})")
     record: Any = (await backend.pool.fetch(query, *values))[0]
     return tuple(record)
@@ -50,6 +72,8 @@ async def _call(backend: Backend, function: str, *values: Any, results: str = "*
 
 class PostgresStore(SQLStore):
     """`patience` is how many seconds to keep trying, when a database that has answered before stops answering."""
+
+    dialect = "postgres"
 
     def __init__(self, url: str, *, patience: float = 60.0) -> None:
         super().__init__()
@@ -72,46 +96,67 @@ class PostgresStore(SQLStore):
             except Refused:
                 raise refusals.no_session(row.session_id) from None
             except StoreError:
-                backend.unsure.add((pack(row.run_id), stamp))
+                backend.unsure.add((pack_key(row.key), stamp))
                 raise
             if position is None or not own:
                 return position is not None
             return SQLLease(self, self._link.leases, replace(row, position=position, epoch=1, alive=True))
 
         while not (made := await self._link.submit(work)):
-            if existing := await self.get(row.run_id):  # or else it has just been deleted
+            if existing := await self.get(row.key):  # or else it has just been deleted
                 return existing
         if entries:
-            self._publish(run_topic(row.run_id), entries)
+            self._publish(run_topic(row.key), entries)
         return made if isinstance(made, Lease) else None
 
-    async def claim(self, run_id: str, *, force: bool = False, status: Status | None = None) -> Lease:
+    async def claim(self, run: Key, *, force: bool = False, status: Status | None = None) -> Lease:
         async def work(backend: Backend) -> Lease:
             await backend.tidy()
             owner, stamp = await backend.presence.owner(), secrets.randbits(63)
-            values = pack(run_id), force, status, owner, stamp, backend.presence.doubt
+            values = pack_key(run), force, status, owner, stamp, backend.presence.doubt
             try:
                 record = await _call(backend, "claim", *values, results=_CLAIM)
             except Refused as refused:
-                raise (refusals.no_run if refused.args[0] == "RT404" else refusals.alive)(run_id) from None
+                raise (refusals.no_run if refused.args[0] == "RT404" else refusals.alive)(run) from None
             except StoreError:
-                backend.unsure.add((pack(run_id), stamp))
+                backend.unsure.add((pack_key(run), stamp))
                 raise
             return SQLLease(self, self._link.leases, columns.run_row(record, alive=True), record[RUN_WIDTH])
 
         return await self._link.submit(work)
 
-    async def signal(self, run_id: str, data: bytes) -> None:
-        await self._link.submit(lambda backend: _call(backend, "signal", pack(run_id), data, secrets.randbits(63)))
+    async def signal(self, run: Key, data: bytes) -> None:
+        await self._link.submit(lambda backend: _call(backend, "signal", pack_key(run), data, secrets.randbits(63)))
+
+    async def post(self, run: Key, name: str | None, data: bytes, *, dedupe: str | None = None, limit: int) -> Posted:
+        async def work(backend: Backend) -> Posted:
+            label = None if name is None else columns.signal_label(name)
+            mail = pack(name), label, None if dedupe is None else columns.slot(dedupe), time.time(), data
+            try:
+                posted: Posted = (await _call(backend, "post", pack_key(run), *mail, limit, secrets.randbits(63)))[0]
+            except Refused:
+                raise refusals.no_run(run) from None
+            return posted
+
+        return await self._link.submit(work)
+
+    async def execute(self, sql: str, *values: Any) -> int:
+        records = await self._fetch(f"WITH changed AS ({sql} RETURNING 1) SELECT count(*) FROM changed", *values)
+        return int(records[0][0])
 
     async def delete(
-        self, *, run_id: str | None = None, session_id: str | None = None, user_id: str | None = None
+        self,
+        *,
+        run_id: str | None = None,
+        session_id: str | None = None,
+        user_id: str | None = None,
+        tenant: str | None = None,
     ) -> int:
         self._chosen(run_id, session_id, user_id)
 
         async def work(backend: Backend) -> int:
             await backend.tidy()
-            names = pack(run_id), pack(session_id), pack(user_id)
+            names = pack_id(run_id, tenant), pack_id(session_id, tenant), pack(user_id), pack_tenant(tenant)
             try:
                 return int((await _call(backend, "delete", *names, backend.presence.doubt))[0])
             except Refused as refused:
@@ -128,7 +173,7 @@ class PostgresStore(SQLStore):
     def _take_turn(self, row: RunRow) -> asyncio.Future[SessionRow | RunRow]:
         async def work(backend: Backend) -> SessionRow | RunRow:
             await backend.tidy()
-            values = row.position, row.epoch, pack(row.session_id), backend.presence.doubt
+            values = row.position, row.epoch, pack_id(row.session_id, row.tenant), backend.presence.doubt
             try:
                 record = await _call(backend, "take_turn", *values, results=_TURN)
             except Refused as refused:
@@ -143,10 +188,11 @@ class PostgresStore(SQLStore):
 
     def _release(self, row: RunRow, ending: Ending) -> asyncio.Future[None]:
         async def work(backend: Backend) -> None:
-            run = row.position, row.epoch, pack(row.session_id)
-            changes = ending.status, time.time(), ending.outcome, ending.request, pack(ending.alias), ending.managed
+            run = row.position, row.epoch, pack_id(row.session_id, row.tenant)
+            changes = ending.status, time.time(), ending.outcome, ending.request, pack_id(ending.alias, row.tenant)
+            rest = ending.managed, ending.close, ending.turn, *_arrays(ending.entries), *_waiting(row, ending)
             try:
-                await _call(backend, "release", *run, *changes, ending.close, ending.turn, *_arrays(ending.entries))
+                await _call(backend, "release", *run, *changes, *rest)
             except Refused:
                 raise taken_over(row.run_id) from None
 

@@ -46,7 +46,7 @@ class SQLLease(Lease):
         self.claim: Claim = row.position, row.epoch
         self._store = store
         self._leases = leases
-        self._topic = run_topic(row.run_id)
+        self._topic = run_topic(row.key)
         self._queued: list[Entry] = []
         self._ending: Ending | None = None
         self._next: asyncio.Future[None] | None = None  # ends when what is queued has been written
@@ -137,7 +137,7 @@ class SQLLease(Lease):
             self._listener = None
             self._store._publish(self._topic, [])
             if self.row.session_id is not None:
-                self._store._publish(session_topic(self.row.session_id), [])
+                self._store._publish(session_topic(self.row.session_key), [])
         elif self._next:
             self._write()
 

@@ -1,15 +1,35 @@
 """The reads of a SQL store."""
 
+import re
 from abc import abstractmethod
 from collections.abc import Awaitable, Collection, Sequence
 from typing import Any
 
-from retinue.stores.base import Entry, RunFilter, RunRow, SessionRow, Store, Turn
-from retinue.stores.sql import columns
-from retinue.stores.sql.columns import EPOCH, OWNER, POSITION, RUN, SESSION, Record, pack, unpack
+from msgspec.structs import replace
+
+from retinue.core.jsonio import dumps
+from retinue.stores.base import Store
+from retinue.stores.keys import Key
+from retinue.stores.rows import Entry, Feedback, Mail, RunFilter, RunRow, SessionRow, Turn
+from retinue.stores.search import mentions
+from retinue.stores.sql import columns, refusals
+from retinue.stores.sql.columns import (
+    EPOCH,
+    OWNER,
+    POSITION,
+    RUN,
+    SESSION,
+    Record,
+    pack,
+    pack_id,
+    pack_key,
+    pack_tenant,
+    unpack,
+)
 from retinue.stores.sql.lease import Claim
 
 _LARGEST = 2**63 - 1
+_SEARCH_PAGE = 200
 _STATUSES = ("queued", "running", "paused", "completed", "failed", "cancelled")
 # The condition of a partial index, which a query must spell out to use it.
 _UNFINISHED = "status IN ('queued', 'running', 'paused', 'failed')"
@@ -45,55 +65,120 @@ class SQLStore(Store):
         (chosen,) = [(column, name) for column, name in given.items() if name is not None]
         return chosen
 
-    async def get(self, run_id: str) -> RunRow | None:
-        rows = await self._rows(self._is("run_id"), pack(run_id))
+    async def query(self, sql: str, *values: Any) -> Sequence[Record]:
+        return await self._fetch(sql, *values)
+
+    async def get(self, run: Key) -> RunRow | None:
+        rows = await self._rows(self._is("run_id"), pack_key(run))
         return rows[0] if rows else None
 
     async def runs(self, where: RunFilter, limit: int) -> list[RunRow]:
+        if where.text is None:
+            return await self._matching(where, limit)
+        found: list[RunRow] = []
+        while len(found) < limit and (page := await self._matching(where, _SEARCH_PAGE)):
+            found += [row for row in page if mentions(row, where.text or "")]
+            where = replace(where, before=page[-1].position)
+        return found[:limit]
+
+    async def _matching(self, where: RunFilter, limit: int) -> list[RunRow]:
         tests: list[tuple[str, Any]] = [
             (self._is("user_id"), pack(where.user_id)),
-            (self._is("session_id"), pack(where.session_id)),
+            (self._is("session_id"), pack_id(where.session_id, where.tenant)),
             ("member = ?", pack(where.member)),
             ("managed = ?", where.managed),
+            ("feedback IS NOT NULL AND score >= ?", where.min_score),
+            ("feedback IS NOT NULL AND score <= ?", where.max_score),
             ("updated < ?", where.updated_before),
             ("position < ?", None if where.before is None else _bounded(where.before)),
             *(("labels LIKE ?", f"%{label}%") for label in columns.labels(where.metadata or {})),
         ]
-        conditions = ["alias IS NULL", *(test for test, value in tests if value is not None)]
+        conditions = ["alias IS NULL"]
+        if not where.all_tenants:
+            # The tenant's index is for when no narrower one applies, and a query must spell out its condition.
+            narrower = where.user_id or where.session_id or where.approvers or where.trial
+            indexed = where.tenant is not None and not narrower
+            tests.append(("tenant <> '' AND tenant = ?" if indexed else "tenant = ?", pack_tenant(where.tenant)))
+        if where.trial is not None:
+            tests.append((self._is("trial"), pack(where.trial)))
+        elif not where.all_trials:
+            conditions.append("trial IS NULL")
+        if where.has_feedback is not None:
+            conditions.append("feedback IS NOT NULL" if where.has_feedback else "feedback IS NULL")
+        if words := re.findall("[a-z0-9]+", (where.text or "").lower()):
+            # JSON and `pack` both leave these characters as they are, so this rules most runs out.
+            request = "encode(request, 'escape')" if self.dialect == "postgres" else "CAST(request AS TEXT)"
+            tests.append((f"lower(run_id || {request}) LIKE ?", f"%{max(words, key=len)[:100]}%"))
         if where.statuses is not None:
             wanted = [repr(status) for status in _STATUSES if status in where.statuses]
             if not wanted:
                 return []
             conditions.append(f"status IN ({', '.join(wanted)})")
-            if all(status in _UNFINISHED for status in wanted):
+            if all(status in _UNFINISHED for status in wanted) and where.approvers is None:
                 conditions.append(_UNFINISHED)
+        conditions += [test for test, value in tests if value is not None]
         values = [value for _, value in tests if value is not None]
+        if where.approvers is not None:
+            if not where.approvers:
+                return []
+            marks = ", ".join("?" * len(where.approvers))
+            conditions.append(f"position IN (SELECT run FROM retinue_waits WHERE label IN ({marks}))")
+            values += [columns.approver_label(role, where.tenant) for role in where.approvers]
         return await self._rows(f"{' AND '.join(conditions)} ORDER BY position DESC LIMIT ?", *values, _bounded(limit))
 
-    async def read(self, run_id: str, after: int = 0, limit: int | None = None) -> list[Entry]:
+    async def read(self, run: Key, after: int = 0, limit: int | None = None) -> list[Entry]:
         records = await self._fetch(
-            f"SELECT seq, data FROM retinue_entries WHERE run = (SELECT position FROM retinue_runs "
-            f"WHERE {self._is('run_id')}) AND seq > ? ORDER BY seq LIMIT ?",
-            pack(run_id),
+            f"SELECT seq, data FROM retinue_entries WHERE {self._of_run()} AND seq > ? ORDER BY seq LIMIT ?",
+            pack_key(run),
             max(-1, min(after, _LARGEST)),
             _bounded(limit),
         )
         return [Entry(seq, data) for seq, data in records]
 
-    async def session(self, session_id: str) -> SessionRow | None:
+    async def mail(self, run: Key, after: int = 0) -> list[Mail]:
+        query = f"SELECT number, name, data, time FROM retinue_mail WHERE {self._of_run()} AND number > ? ORDER BY 1"
+        records = await self._fetch(query, pack_key(run), _bounded(after))
+        return [Mail(number, unpack(name), data, time) for number, name, data, time in records]
+
+    def _of_run(self) -> str:
+        return f"run = (SELECT position FROM retinue_runs WHERE {self._is('run_id')})"
+
+    async def due(self, member: str, now: float, limit: int) -> list[RunRow]:
+        condition = f"{self._is('member')} AND wake <= ? AND status <> 'queued' ORDER BY wake, position LIMIT ?"
+        asked = max(limit, 1)
+        while True:  # the runs that others are waking come first, and only `_rows` can tell which those are
+            rows = await self._rows(condition, pack(member), now, _bounded(asked))
+            free = [row for row in rows if not row.alive]
+            if len(free) >= limit or len(rows) < asked:
+                return free[:limit]
+            asked *= 2
+
+    async def next_wake(self, member: str, after: float) -> float | None:
+        query = f"SELECT wake FROM retinue_runs WHERE {self._is('member')} AND wake > ? ORDER BY wake LIMIT 1"
+        records = await self._fetch(query, pack(member), after)
+        return records[0][0] if records else None
+
+    async def set_feedback(self, run: Key, feedback: Feedback) -> None:
+        update = f"UPDATE retinue_runs SET score = ?, feedback = ? WHERE {self._is('run_id')}"
+        if not await self.execute(update, feedback.score, dumps(feedback), pack_key(run)):
+            raise refusals.no_run(run)
+
+    async def session(self, session: Key) -> SessionRow | None:
         query = f"SELECT {SESSION} FROM retinue_sessions WHERE {self._is('session_id')}"
-        records = await self._fetch(query, pack(session_id))
+        records = await self._fetch(query, pack_key(session))
         return columns.session_row(records[0]) if records else None
 
     async def turns(
-        self, session_id: str, skip: int = 0, *, journals: bool = True
+        self, session: Key, skip: int = 0, *, journals: bool = True, last: int | None = None
     ) -> list[tuple[Turn, RunRow | None, list[Entry]]]:
         mine = f"{self._is('session')} AND number > ?"
-        values = pack(session_id), _bounded(skip)
+        values = pack_key(session), _bounded(skip)
         turns = await self._fetch(f"SELECT run, run_id, data FROM retinue_turns WHERE {mine} ORDER BY number", *values)
         rows: dict[int, RunRow] = {}
         entries: dict[int, list[Entry]] = {}
         if turns and journals:
+            if last is not None:
+                values = values[0], values[1] + max(0, len(turns) - last)
             runs = f"(SELECT run FROM retinue_turns WHERE {mine})"
             query = f"SELECT run, seq, data FROM retinue_entries WHERE run IN {runs} ORDER BY run, seq"
             for run, seq, data in await self._fetch(query, *values):

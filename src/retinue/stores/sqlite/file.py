@@ -3,6 +3,7 @@
 import errno
 import os
 import sqlite3
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -15,52 +16,26 @@ _HEADER_BYTES = 100
 _NO_SPACE = (errno.ENOSPC, errno.EDQUOT)
 _VAGUE = (sqlite3.SQLITE_CANTOPEN, sqlite3.SQLITE_IOERR)  # a full disk is one of their causes
 
-# Step n takes a file from format n to format n + 1. A released step never changes: add another.
-MIGRATIONS: list[list[str]] = [
-    [
-        """CREATE TABLE retinue_runs (
-            position INTEGER PRIMARY KEY AUTOINCREMENT,
-            epoch INTEGER NOT NULL,
-            owner INTEGER,
-            run_id TEXT NOT NULL UNIQUE,
-            member TEXT NOT NULL,
-            session_id TEXT,
-            user_id TEXT,
-            alias TEXT,
-            status TEXT NOT NULL,
-            managed INTEGER NOT NULL,
-            closed INTEGER NOT NULL,
-            created REAL NOT NULL,
-            updated REAL NOT NULL,
-            labels TEXT NOT NULL,
-            metadata BLOB NOT NULL,
-            request BLOB NOT NULL,
-            outcome BLOB NOT NULL)""",
-        "CREATE INDEX retinue_runs_by_session ON retinue_runs (session_id) WHERE session_id IS NOT NULL",
-        "CREATE INDEX retinue_runs_by_user ON retinue_runs (user_id) WHERE user_id IS NOT NULL",
-        "CREATE INDEX retinue_runs_by_alias ON retinue_runs (alias) WHERE alias IS NOT NULL",
-        """CREATE INDEX retinue_runs_unfinished ON retinue_runs (status, session_id)
-            WHERE status IN ('queued', 'running', 'paused', 'failed')""",
-        "CREATE TABLE retinue_entries (run INTEGER NOT NULL, seq INTEGER NOT NULL, data BLOB NOT NULL)",
-        "CREATE UNIQUE INDEX retinue_entries_by_run ON retinue_entries (run, seq)",
-        "CREATE TABLE retinue_signals (id INTEGER PRIMARY KEY, run INTEGER NOT NULL, data BLOB NOT NULL)",
-        "CREATE INDEX retinue_signals_by_run ON retinue_signals (run)",
-        """CREATE TABLE retinue_sessions (
-            session_id TEXT NOT NULL PRIMARY KEY,
-            user_id TEXT,
-            open_run TEXT,
-            turns INTEGER NOT NULL,
-            revision TEXT NOT NULL)""",
-        "CREATE INDEX retinue_sessions_by_user ON retinue_sessions (user_id) WHERE user_id IS NOT NULL",
-        """CREATE TABLE retinue_turns (
-            session TEXT NOT NULL,
-            number INTEGER NOT NULL,
-            run INTEGER NOT NULL,
-            run_id TEXT NOT NULL,
-            data BLOB NOT NULL,
-            PRIMARY KEY (session, number))""",
-    ],
-]
+_creating = threading.Lock()
+
+FORMAT = 2
+
+
+def migration(version: int) -> Iterator[str]:
+    """The statements that take the format before `version` to it. They are in format_N.sql and format_N_*.sql."""
+    for script in sorted(Path(__file__).parent.glob(f"format_{version}[._]*")):
+        statement = ""
+        for line in script.read_text("utf-8").splitlines(keepends=True):
+            if sqlite3.complete_statement(statement := statement + line):
+                yield statement
+                statement = ""
+
+
+def in_memory() -> sqlite3.Connection:
+    """A database with the tables of a file."""
+    db = sqlite3.connect(":memory:", isolation_level=None, check_same_thread=False)
+    _migrate(db, Path(":memory:"))
+    return db
 
 
 def connect(path: Path) -> sqlite3.Connection:
@@ -73,6 +48,7 @@ def connect(path: Path) -> sqlite3.Connection:
     if _unwritable(path):
         # SQLite would open it for reading, and leave read-only files beside it that stop its owner from writing.
         raise PermissionError(errno.EACCES, os.strerror(errno.EACCES))
+    _make_private(path)
     # The wait for a lock is short because callers try again: SQLite's own back-off starves the longest waiter.
     db = sqlite3.connect(path, timeout=0.02, isolation_level=None, check_same_thread=False)
     try:
@@ -80,7 +56,7 @@ def connect(path: Path) -> sqlite3.Connection:
         for setting in ("journal_mode = WAL", "synchronous = FULL", "secure_delete = ON"):
             db.execute(f"PRAGMA {setting}")
         db.execute(f"PRAGMA journal_size_limit = {16 * 2**20}")
-        if version < len(MIGRATIONS):
+        if version < FORMAT:
             _migrate(db, path)
     except BaseException:
         db.close()
@@ -96,6 +72,13 @@ def _make_folder(path: Path) -> None:
             raise
         reason = f"the folder {error.filename} cannot be made ({error.strerror})"
         raise StoreError(f"Cannot create {path}: {reason}. Choose another path.") from error
+
+
+def _make_private(path: Path) -> None:
+    """Create the file for its owner alone, if it is new. SQLite gives its log the same mode."""
+    # Closing a descriptor drops the process's locks on the file, so no other thread may connect in between.
+    with _creating, suppress(OSError):  # it exists, or else SQLite will say what is wrong
+        os.close(os.open(os.path.realpath(path), os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600))
 
 
 @contextmanager
@@ -116,18 +99,18 @@ def _version(db: sqlite3.Connection, path: Path) -> int:
     ).fetchone()
     if application != APPLICATION_ID and (application or version or tables):
         raise _foreign(path)
-    if version > len(MIGRATIONS):
-        raise refusals.newer_format(str(path), version, len(MIGRATIONS))
+    if version > FORMAT:
+        raise refusals.newer_format(str(path), version, FORMAT)
     return int(version)
 
 
 def _migrate(db: sqlite3.Connection, path: Path) -> None:
     with transaction(db):
-        for step in MIGRATIONS[_version(db, path) :]:  # read again: another process may have got here first
-            for statement in step:
+        for version in range(_version(db, path), FORMAT):  # read again: another process may have got here first
+            for statement in migration(version + 1):
                 db.execute(statement)
         db.execute(f"PRAGMA application_id = {APPLICATION_ID}")
-        db.execute(f"PRAGMA user_version = {len(MIGRATIONS)}")
+        db.execute(f"PRAGMA user_version = {FORMAT}")
 
 
 def _foreign(path: Path) -> StoreError:

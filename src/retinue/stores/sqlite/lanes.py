@@ -24,6 +24,7 @@ T = TypeVar("T")
 
 IDLE_SECONDS = 5.0
 POLL_SECONDS = 0.05  # how soon a signal from another process is seen
+ERASE_SECONDS = 0.25  # enough for an ordinary read to end, and other writes wait meanwhile
 _BATCH = 1000
 
 
@@ -208,12 +209,19 @@ class WriteLane(Lane):
         self.leases.strays -= strays
         return results
 
-    def erase(self) -> None:
-        """Empty the write-ahead log, which still holds what was deleted. While a reader prevents that, keep trying."""
-        self._unerased = True
-        with suppress(StoreError):
-            checkpoint = "PRAGMA wal_checkpoint(TRUNCATE)"
-            self._unerased = self._use(lambda db: db.execute(checkpoint).fetchone()[0], patient=False)
+    def erase(self, seconds: float = ERASE_SECONDS) -> bool:
+        """Empty the write-ahead log, which still holds what was deleted.
+
+        Returns False if a reader prevents that for `seconds`. The lane then keeps trying between its jobs.
+        """
+        checkpoint = "PRAGMA wal_checkpoint(TRUNCATE)"
+        self._unerased, deadline = True, time.monotonic() + seconds
+        while True:
+            with suppress(StoreError):
+                self._unerased = self._use(lambda db: db.execute(checkpoint).fetchone()[0], patient=False)
+            if not self._unerased or time.monotonic() >= deadline:
+                return not self._unerased
+            time.sleep(0.005)
 
     def tell_leases(self) -> None:
         """Pass on new signals, and the news that a run was taken."""
@@ -244,7 +252,7 @@ class WriteLane(Lane):
             with self._db_lock:
                 self._leave(stopping=False)  # the file cannot be written, but this frees them just as well
         if self._unerased:
-            self.erase()
+            self.erase(0)
         self._polled = time.monotonic()
 
     def _leave(self, stopping: bool) -> bool:

@@ -1,18 +1,28 @@
 import asyncio
+import logging
 import os
 import weakref
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 from sqlite3 import Connection
-from typing import Any
+from typing import Any, TypeVar
 
 from retinue.core.errors import ConfigError
-from retinue.stores.base import Ending, Entry, Lease, RunRow, SessionRow, Status, run_topic
+from retinue.stores.base import Lease
+from retinue.stores.keys import Key, run_topic
+from retinue.stores.rows import Ending, Entry, Posted, RunRow, SessionRow, Status
 from retinue.stores.sql.columns import Record
 from retinue.stores.sql.lease import Claim, SQLLease
 from retinue.stores.sql.store import SQLStore
 from retinue.stores.sqlite import writes
 from retinue.stores.sqlite.lanes import Lane, WriteLane
+
+T = TypeVar("T")
+
+_STILL_IN_THE_LOG = (
+    "Another program is reading %s, so the erased text is still in that file or its -wal file. It goes when that "
+    "program's transaction ends, if this process is still running then, or else when the last program closes the file."
+)
 
 
 class SQLiteStore(SQLStore):
@@ -48,14 +58,14 @@ class SQLiteStore(SQLStore):
             if not new:
                 return stored
             if entries:
-                self._publish(run_topic(row.run_id), entries)
+                self._publish(run_topic(row.key), entries)
             session = turn if isinstance(turn, SessionRow) else None
             return SQLLease(self, writer.leases, stored, turn=session) if own else None
 
         made: Lease | RunRow | None = await writer.submit(create, created)
         return made
 
-    async def claim(self, run_id: str, *, force: bool = False, status: Status | None = None) -> Lease:
+    async def claim(self, run: Key, *, force: bool = False, status: Status | None = None) -> Lease:
         writer = self._writer
 
         def claimed(result: tuple[RunRow, list[bytes]]) -> Lease:
@@ -63,23 +73,39 @@ class SQLiteStore(SQLStore):
                 writer.tell_leases()
             return SQLLease(self, writer.leases, *result)
 
-        lease: Lease = await writer.submit(lambda db: writes.claim(db, writer.owners, run_id, force, status), claimed)
+        lease: Lease = await writer.submit(lambda db: writes.claim(db, writer.owners, run, force, status), claimed)
         return lease
 
-    async def signal(self, run_id: str, data: bytes) -> None:
-        await self._writer.submit(lambda db: writes.signal(db, run_id, data), lambda _: self._writer.tell_leases())
+    async def signal(self, run: Key, data: bytes) -> None:
+        await self._writer.submit(lambda db: writes.signal(db, run, data), lambda _: self._writer.tell_leases())
+
+    async def post(self, run: Key, name: str | None, data: bytes, *, dedupe: str | None = None, limit: int) -> Posted:
+        return await self.transact(lambda db: writes.post(db, run, name, data, dedupe, limit))
+
+    async def execute(self, sql: str, *values: Any) -> int:
+        return await self.transact(lambda db: db.execute(sql, values).rowcount)
+
+    async def transact(self, work: Callable[[Connection], T]) -> T:
+        result: T = await self._writer.submit(work)
+        return result
 
     async def delete(
-        self, *, run_id: str | None = None, session_id: str | None = None, user_id: str | None = None
+        self,
+        *,
+        run_id: str | None = None,
+        session_id: str | None = None,
+        user_id: str | None = None,
+        tenant: str | None = None,
     ) -> int:
         writer = self._writer
         column, name = self._chosen(run_id, session_id, user_id)
 
         def deleted(count: int) -> int:
-            writer.erase()
+            if not writer.erase():
+                logging.getLogger("retinue").warning(_STILL_IN_THE_LOG, self.path)
             return count
 
-        count: int = await writer.submit(lambda db: writes.delete(db, writer.owners, column, name), deleted)
+        count: int = await writer.submit(lambda db: writes.delete(db, writer.owners, column, name, tenant), deleted)
         return count
 
     async def close(self) -> None:
