@@ -21,7 +21,9 @@ def record(line):
 
 
 def list_tools(cursor):
-    start = int(cursor or 0)
+    if cursor == "" and "blank-refused" in sys.argv:
+        return {"error": {"code": -32602, "message": "Invalid cursor"}}
+    start = 5 if cursor == "" and "blank-cursor" in sys.argv else int(cursor or 0)
     tools = [
         {"name": name, "inputSchema": {"type": "object"}, "annotations": {"readOnlyHint": name == "pid"}}
         for name in NAMES[start : start + 5]
@@ -29,7 +31,10 @@ def list_tools(cursor):
     if "sloppy" in sys.argv:
         tools[0] |= {"inputSchema": {}, "outputSchema": {"description": "Anything."}}
         del tools[1]["inputSchema"]
-    return {"result": {"tools": tools, **({"nextCursor": str(start + 5)} if start + 5 < len(NAMES) else {})}}
+    following = str(start + 5) if start + 5 < len(NAMES) else None
+    if (start == 0 and "blank-cursor" in sys.argv) or (not following and {"blank-end", "blank-refused"} & {*sys.argv}):
+        following = ""
+    return {"result": {"tools": tools, **({} if following is None else {"nextCursor": following})}}
 
 
 def call_tool(name, arguments):

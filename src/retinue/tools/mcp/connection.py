@@ -3,29 +3,43 @@
 import asyncio
 import contextvars
 import math
-import os
-from collections.abc import Iterator
-from contextlib import AbstractAsyncContextManager, contextmanager
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import AbstractAsyncContextManager, ExitStack, contextmanager
+from dataclasses import dataclass
 from functools import partial
 from importlib.metadata import version
-from typing import Any
+from typing import Any, TypeVar
 
 import anyio
-import httpx2
-from mcp import Client, ConnectionClosedError, MCPError, RequestTimeoutError, SessionNotFoundError, types
+from mcp import Client, ConnectionClosedError, MCPError, SessionNotFoundError, types
+from mcp.client.oauth import OAuthError
 from mcp.types.version import MODERN_PROTOCOL_VERSIONS
 
-from retinue.core.errors import ConfigError, OutcomeUnknownError, ToolError
-from retinue.core.failures import describe
+from retinue.core.errors import ToolError
 from retinue.tools.mcp import transport
+from retinue.tools.mcp.calls import Call, Calls, Json, Question
 from retinue.tools.mcp.endpoint import Endpoint
+from retinue.tools.mcp.faults import Faults
 from retinue.tools.mcp.transport import EXCHANGE, Exchange
+
+T = TypeVar("T")
 
 _LEAST_START_SECONDS = 15  # a short timeout for calls should not keep a server from starting
 _PROBE_SECONDS = 2
 _CLOSE_SECONDS = 5
 _MOST_PAGES = 1000
-_NOT_SENT = (httpx2.ConnectError, httpx2.ConnectTimeout)
+_REQUEST_ERRORS = (MCPError, OAuthError, ValueError, RuntimeError)
+
+
+@dataclass(eq=False)
+class Listing:
+    """What a server offers a model. `tools` is None if it does not have that capability."""
+
+    tools: list[types.Tool] | None
+    instructions: str
+
+    def same_as(self, other: "Listing") -> bool:
+        return (self.tools, self.instructions) == (other.tools, other.instructions)
 
 
 class _Life(asyncio.Task[None]):
@@ -45,12 +59,15 @@ class Connection:
         self.users = 0
         self.retired = False
         self._endpoint = endpoint
-        self._title = f"The MCP server {endpoint.label!r}"
         self._errors = transport.ErrorOutput(endpoint)
+        self._faults = Faults(endpoint, self._errors)
+        self._calls = Calls()
+        self._changes = 1  # how often the tools may have changed
+        self._changes_listed = 0
         self._client: Client
         self._connected = False
         self._overdue = False  # a call has timed out, and no probe has been answered since
-        self._failure: tuple[type[Exception], str] = ConnectionError, f"{self._title} was closed while it started."
+        self._failure = self._faults.closed_early()
         self._settled = asyncio.Event()
         self._closing = asyncio.Event()
         self._scope = anyio.CancelScope()
@@ -84,11 +101,10 @@ class Connection:
             with self._scope:
                 await self._connect(exchange)
             if not self._connected and not self._closing.is_set():
-                late = f"{self._title} did not start within {limit:g} seconds. If it is only slow, raise its timeout."
-                self._failure = TimeoutError, late + await self._errors.last_words()
+                self._failure = await self._faults.started_late(limit)
         except Exception as error:
             if not self._connected:
-                self._failure = await self._why_not_started(_innermost(error), exchange.status)
+                self._failure = await self._faults.not_started(_innermost(error), exchange.status)
         finally:
             self.retired = True
             self._settled.set()
@@ -113,9 +129,10 @@ class Connection:
                 self.retire()
 
         async with Client(
-            transport.watched(streams, on_end),
+            transport.watched(streams, on_end, self._note_change),
             client_info=types.Implementation(name="retinue", version=version("retinue")),
             mode=mode,
+            elicitation_callback=self._elicit if self._endpoint.elicitation else None,
             read_timeout_seconds=None,
             validate_tool_results=False,  # the call has run, and the model can read a result that is off its schema
             cache=None,
@@ -126,31 +143,11 @@ class Connection:
             self._settled.set()
             await self._closing.wait()
 
-    async def _why_not_started(self, error: BaseException, status: int | None) -> tuple[type[Exception], str]:
-        endpoint = self._endpoint
-        if endpoint.url:
-            return ConnectionError, f"{self._title} cannot be reached: {self._reason(error, status)}"
-        if endpoint.cwd and not os.path.isdir(endpoint.cwd):
-            return ConfigError, f"{self._title} cannot start: its cwd, {endpoint.cwd}, is not a folder."
-        if isinstance(error, OSError):
-            advice = "Put its arguments in args." if " " in (endpoint.command or "") else "Is it installed and on PATH?"
-            return ConfigError, f"{self._title} cannot start: {endpoint.program!r}: {error.strerror}. {advice}"
-        reason = "it exited." if isinstance(error, ConnectionClosedError) else self._reason(error, None)
-        return ConnectionError, f"{self._title} did not start: {reason}{await self._errors.last_words()}"
-
-    def _reason(self, error: BaseException, status: int | None) -> str:
-        if isinstance(error, httpx2.HTTPStatusError):
-            status = error.response.status_code
-        if status in (401, 403):
-            return f"it answered HTTP {status}. Check the credentials in its headers."
-        if status in (404, 405) and not self._connected:
-            return f"it answered HTTP {status}. Check the url's path, which often ends in /mcp."
-        if isinstance(error.__cause__, _NOT_SENT):
-            return f"{self._endpoint.redact(describe(error.__cause__))}. Check that it is running, and its url."
-        if isinstance(error, httpx2.HTTPStatusError):
-            return f"it answered HTTP {status}."  # its text quotes the URL
-        text = str(error) if isinstance(error, MCPError) else describe(error).partition("\n")[0]
-        return self._endpoint.redact(text).rstrip(".") + (f" (HTTP {status})." if status and status >= 400 else ".")
+    async def _elicit(self, context: object, params: types.ElicitRequestParams) -> types.ElicitResult | types.ErrorData:
+        if reply := await self._calls.ask(_request_json(params)):
+            return types.ElicitResult(**reply)
+        message = "The client cannot tell which call this question is about, so nobody was asked. Call the tool again."
+        return types.ErrorData(code=types.INTERNAL_ERROR, message=message)
 
     @contextmanager
     def _exchange(self) -> Iterator[Exchange]:
@@ -165,7 +162,7 @@ class Connection:
         if not self._settled.is_set():
             await self._settled.wait()
             if not self._connected:
-                raise self._failure[0](self._failure[1])
+                raise type(self._failure)(*self._failure.args) from self._failure.__cause__  # a copy for each waiter
             return True
         if not await self._answers():
             self.retire()
@@ -174,7 +171,7 @@ class Connection:
 
     async def _answers(self) -> bool:
         session = self._client.session
-        modern = session.protocol_version in MODERN_PROTOCOL_VERSIONS
+        modern = self._is_modern
         if modern and self._endpoint.url:
             return True  # each request stands alone, so there is no session to lose
         with self._exchange() as exchange, anyio.move_on_after(_PROBE_SECONDS) as wait:
@@ -182,7 +179,7 @@ class Connection:
                 await (session.send_discover(session.protocol_version or "") if modern else session.send_ping())
             except (ConnectionClosedError, SessionNotFoundError):
                 return False
-            except (MCPError, ValueError):
+            except (MCPError, OAuthError, ValueError):
                 if exchange.status == 400:  # what many servers say of a session that they do not know
                     return False
         if wait.cancelled_caught:
@@ -190,59 +187,125 @@ class Connection:
         self._overdue = False
         return True
 
-    async def list_tools(self) -> list[types.Tool]:
-        if self._client.server_capabilities.tools is None:
-            raise ConfigError(f"{self._title} offers no tools. Remove it from the agent's tools.")
-        tools: list[types.Tool] = []
-        cursors: list[str | None] = [None]
-        with self._exchange() as exchange:
-            try:
-                async with asyncio.timeout(
-                    self._endpoint.timeout and max(self._endpoint.timeout, _LEAST_START_SECONDS)
-                ):
-                    while len(cursors) <= _MOST_PAGES:
-                        page = await self._client.list_tools(cursor=cursors[-1])
-                        tools += page.tools
-                        if not page.next_cursor or page.next_cursor in cursors:
-                            return tools
-                        cursors.append(page.next_cursor)
-                reason = f"it has more than {_MOST_PAGES} pages of them."
-            except TimeoutError:
-                reason = "it did not answer in time."
-            except (MCPError, ValueError) as error:
-                reason = self._reason(error, exchange.status) + await self._last_words(error)
-        raise ConnectionError(f"{self._title} did not list its tools: {reason}")
+    @property
+    def _is_modern(self) -> bool:
+        return self._client.protocol_version in MODERN_PROTOCOL_VERSIONS
 
-    async def call_tool(self, name: str, arguments: dict[str, Any]) -> types.CallToolResult:
+    def _note_change(self) -> None:
+        self._changes += 1
+
+    @property
+    def tools_may_have_changed(self) -> bool:
+        return self._connected and self._changes != self._changes_listed
+
+    async def list_tools(self) -> Listing:
+        changes = self._changes
+        tools = await self.list_all("tools") if self._client.server_capabilities.tools else None
+        self._changes_listed = changes
+        return Listing(tools, (self._client.instructions or "").strip())
+
+    async def list_all(self, kind: str) -> list[Any]:
+        """Every page of "tools", "prompts", "resources" or "resource_templates"."""
+        items: list[Any] = []
+        cursors: list[str | None] = [None]
+        what, timeout = f"list its {kind.replace('_', ' ')}", self._endpoint.timeout
         with self._exchange() as exchange:
             try:
-                return await self._client.call_tool(name, arguments, self._endpoint.timeout)
-            except (MCPError, ValueError, RuntimeError) as error:
-                failure = await self._call_failure(name, error, exchange.status)
+                async with asyncio.timeout(timeout and max(timeout, _LEAST_START_SECONDS)):
+                    while len(cursors) <= _MOST_PAGES:
+                        page = await getattr(self._client, f"list_{kind}")(cursor=cursors[-1])
+                        if cursors[-1] == "" and items and getattr(page, kind)[:1] == items[:1]:
+                            return items  # this server writes "" for no cursor, and has started over
+                        items += getattr(page, kind)
+                        if page.next_cursor in cursors:
+                            return items
+                        cursors.append(page.next_cursor)
+                failure = self._faults.not_given(what, f"it has more than {_MOST_PAGES} pages of them.")
+            except TimeoutError:
+                failure = self._faults.not_given(what, "it did not answer in time.")
+            except _REQUEST_ERRORS as error:
+                if type(error) is MCPError and _has_no_more(error, kind, cursors[-1]):
+                    return items
+                failure = await self._faults.not_listed(what, error, exchange)
         raise failure  # outside the handler: the SDK's error may quote a secret
 
-    async def _call_failure(self, name: str, error: Exception, status: int | None) -> Exception:
-        reason = self._reason(error, status)
-        if type(error) is MCPError and error.code in (types.INVALID_PARAMS, types.METHOD_NOT_FOUND) and status != 404:
-            return ToolError(self._endpoint.redact(error.message))
-        if isinstance(error, SessionNotFoundError):
-            self.retire()
-        if isinstance(error.__cause__, _NOT_SENT) or (status and 400 <= status < 500):
-            return ConnectionError(f"{self._title} did not run {name!r}: {reason}")
-        doubt = "The call may have run, so it was not sent again."
-        if isinstance(error, RequestTimeoutError):
-            self._overdue = True
-            return OutcomeUnknownError(
-                f"{self._title} did not answer {name!r} within {self._endpoint.timeout:g} s. {doubt}"
-            )
-        if isinstance(error, ConnectionClosedError):
-            return OutcomeUnknownError(
-                f"{self._title} was lost during {name!r}. {doubt}{await self._last_words(error)}"
-            )
-        return OutcomeUnknownError(f"{self._title} failed during {name!r}: {reason} {doubt}")
+    async def read(self, what: str, request: Callable[[Client], Awaitable[T]]) -> T:
+        """Make a request that has no effect, such as for a resource."""
+        late = partial(self._faults.not_given, f"give {what}", "it did not answer in time.")
+        call = self._start(partial(request, self._client), None, partial(self._faults.not_read, f"give {what}"), late)
+        result: T = await call.outcome(self._endpoint.timeout)
+        if isinstance(result, Question):
+            await call.cancel()
+            raise ToolError(f"The server asks a question before it gives {what}. Only its tools can do that here.")
+        return result
 
-    async def _last_words(self, error: Exception) -> str:
-        return await self._errors.last_words() if isinstance(error, ConnectionClosedError) else ""
+    def call_tool(self, run_id: str, name: str, arguments: Json, replies: Json | None, state: str | None) -> Call:
+        """Send a call. Its result is the tool's, or a dict with the `requests` that the server ended it with."""
+
+        def timed_out() -> Exception:
+            self._overdue = True
+            return self._faults.call_timed_out(name)
+
+        request = partial(self._call_tool, name, arguments, replies, state)
+        return self._start(request, run_id, partial(self._faults.call_failed, name), timed_out)
+
+    async def _call_tool(self, name: str, arguments: Json, replies: Json | None, state: str | None) -> Any:
+        responses: Any = replies and {key: types.ElicitResult(**reply) for key, reply in replies.items()}
+        send = partial(self._client.session.call_tool, input_responses=responses, request_state=state)
+        if self._is_modern and not self._changes_listed:
+            await self.list_all("tools")  # the SDK learns from it which arguments to repeat in headers
+        try:
+            result = await send(name, arguments, allow_input_required=True)
+        except MCPError as error:
+            if error.code != types.URL_ELICITATION_REQUIRED or not self._endpoint.elicitation:
+                raise
+            pages = types.ElicitationRequiredErrorData.model_validate(error.data).elicitations
+            return {"requests": {str(n): _request_json(page) for n, page in enumerate(pages)}, "then_retry": True}
+        finally:
+            # Over HTTP, word of a change may come after the result. A modern server sends none unless it is asked to.
+            tools = self._client.server_capabilities.tools
+            if tools and tools.list_changed and (self._endpoint.url or self._is_modern):
+                self._note_change()
+        if not isinstance(result, types.InputRequiredResult):
+            return result
+        requests = {}
+        for key, request in (result.input_requests or {}).items():
+            if not (isinstance(request, types.ElicitRequest) and self._endpoint.elicitation):
+                raise ToolError(f"The tool needs {request.method}, which this client does not offer.")
+            requests[key] = _request_json(request.params)
+        return {"requests": requests, "state": result.request_state}
+
+    def _start(
+        self,
+        request: Callable[[], Awaitable[Any]],
+        run_id: str | None,
+        explain: Callable[[Exception, Exchange], Awaitable[Exception]],
+        timed_out: Callable[[], Exception],
+    ) -> Call:
+        async def send() -> Any:
+            with self._exchange() as exchange:
+                try:
+                    return await request()
+                except _REQUEST_ERRORS as error:
+                    if isinstance(error, SessionNotFoundError):
+                        self.retire()
+                    failure = await explain(error, exchange)
+            raise failure  # outside the handler: the SDK's error may quote a secret
+
+        using = ExitStack()
+        using.enter_context(self.in_use())
+        self._calls.add(call := Call(send(), run_id, timed_out))
+        call.task.add_done_callback(lambda _: using.close())
+        return call
+
+
+def _has_no_more(error: MCPError, kind: str, cursor: str | None) -> bool:
+    """Whether the server lacks this kind of list, or wrote "" where it meant no cursor."""
+    return cursor == "" or (kind != "tools" and error.code == types.METHOD_NOT_FOUND)
+
+
+def _request_json(params: types.ElicitRequestParams) -> Json:
+    return params.model_dump(mode="json", by_alias=True, include={"mode", "message", "url", "requested_schema"})
 
 
 def _innermost(error: BaseException) -> BaseException:

@@ -63,13 +63,33 @@ def sendable(arguments: dict[str, Any]) -> dict[str, Any]:
 
 def result_value(result: "types.CallToolResult", endpoint: Endpoint) -> object:
     """Text, or a list of texts and Files. Raises ToolError for a result that the server marks as an error."""
-    parts = [_part(block) for block in result.content]
+    parts = [part(block) for block in result.content]
     if result.structured_content is not None and not _repeats(result.structured_content, result.content):
         parts.append(as_text(result.structured_content))
-    text = "\n".join(part for part in parts if isinstance(part, str))
+    value = joined(parts, endpoint)
     if result.is_error:
+        text = "\n".join(part for part in parts if isinstance(part, str))
         raise ToolError(endpoint.redact(text) or "The tool failed and gave no reason.")
-    return parts if any(isinstance(part, File) for part in parts) else text
+    return value
+
+
+def joined(parts: list[str | File], endpoint: Endpoint) -> str | list[str | File]:
+    check_size(parts, endpoint)
+    texts = [part for part in parts if isinstance(part, str)]
+    return "\n".join(texts) if len(texts) == len(parts) else parts
+
+
+def check_size(parts: list[str | File], endpoint: Endpoint) -> None:
+    contents = (part.encode(errors="replace") if isinstance(part, str) else part.data or b"" for part in parts)
+    if sum(map(len, contents)) > endpoint.max_result_bytes:
+        raise too_large(endpoint)
+
+
+def too_large(endpoint: Endpoint) -> ToolError:
+    return ToolError(
+        f"The MCP server {endpoint.label!r} ran this call, but its result is over the limit of "
+        f"{endpoint.max_result_bytes:,} bytes (max_result_bytes) and was dropped. Ask for less at a time."
+    )
 
 
 def _repeats(structured: object, blocks: Sequence["types.ContentBlock"]) -> bool:
@@ -92,7 +112,7 @@ def _values(data: object) -> set[object]:
     return values
 
 
-def _part(block: "types.ContentBlock") -> str | File:
+def part(block: "types.ContentBlock") -> str | File:
     if block.type == "text":
         return block.text
     if block.type == "resource_link":
@@ -100,10 +120,16 @@ def _part(block: "types.ContentBlock") -> str | File:
         return f"[Link to {block.name} at {block.uri}{about}]"
     if block.type != "resource":
         return _binary(block.data, block.mime_type, None)
-    resource = block.resource
+    return resource_part(block.resource)
+
+
+def resource_part(resource: "types.TextResourceContents | types.BlobResourceContents") -> str | File:
+    content: str = resource.text if hasattr(resource, "text") else resource.blob
+    if not content:
+        return f"[The resource {resource.uri} is empty.]"
     if hasattr(resource, "text"):
-        return str(resource.text)
-    return _binary(resource.blob, resource.mime_type or "application/octet-stream", resource.uri.rpartition("/")[2])
+        return content
+    return _binary(content, resource.mime_type or "application/octet-stream", resource.uri.rpartition("/")[2])
 
 
 def _binary(encoded: str, media_type: str, name: str | None) -> str | File:

@@ -2,9 +2,11 @@
 
 import os
 import re
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections import deque
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any
 from urllib.parse import unquote, urlsplit
 
 from retinue.core.errors import ConfigError
@@ -25,14 +27,24 @@ class Endpoint:
     cwd: str | None
     url: str | None
     headers: Mapping[str, str]
+    auth: Any  # an httpx2.Auth
+    elicitation: bool
     timeout: float | None
+    max_result_bytes: int
+    _tokens: deque[str] = field(init=False, default_factory=lambda: deque(maxlen=8))  # the latest that `auth` sent
 
     def __post_init__(self) -> None:
+        if self.timeout is not None and (type(self.timeout) not in (int, float) or not self.timeout > 0):
+            raise ConfigError("timeout must be a number of seconds above 0, or None.")
+        if type(self.max_result_bytes) is not int or self.max_result_bytes < 1:
+            raise ConfigError("max_result_bytes must be a whole number above 0.")
+        if self.auth is not None and not hasattr(self.auth, "async_auth_flow"):
+            raise ConfigError(f"auth must be an httpx2.Auth, not {type(self.auth).__name__}. A token goes in headers.")
         if bool(self.command) == bool(self.url):
             raise ConfigError("An MCP server takes either a command to start or a url to connect to.")
         if self.url:
             self._check_http(self.url)
-        elif self.headers:
+        elif self.headers or self.auth:
             raise ConfigError("headers go with a url. Give a command its settings in env.")
         elif any("\0" in text for text in (self.command or "", *self.args, *self.env, *self.env.values())):
             raise ConfigError("An MCP server's command, args and env cannot hold a NUL character.")
@@ -52,6 +64,19 @@ class Endpoint:
                 raise ConfigError("A header's name cannot hold spaces or colons. Write {'Name': 'value'}.")
             if not _HEADER_VALUE.fullmatch(value):
                 raise ConfigError(f"The header {name!r} holds a line break or a character that is not ASCII.")
+
+    @property
+    def has_credentials(self) -> bool:
+        parts = urlsplit(self.url or "")
+        return bool(self.headers or self.auth or parts.query or "@" in parts.netloc)
+
+    @cached_property
+    def credentials(self) -> Hashable:
+        """Equal for two endpoints of one server only if they sign in as the same account."""
+        auth = self.auth
+        if hasattr(auth, "user_id") and hasattr(auth, "account"):  # the SDK's UserAuth, which is made for each use
+            auth = auth.user_id, auth.account
+        return frozenset(self.headers.items()), auth
 
     @cached_property
     def label(self) -> str:
@@ -78,8 +103,12 @@ class Endpoint:
         named += [*in_url, *((name, unquote(value)) for name, value in in_url)]
         return sorted({pair for pair in named if len(pair[1]) >= _SHORTEST_SECRET}, key=lambda pair: -len(pair[1]))
 
+    def note_token(self, token: str) -> None:
+        if len(token) >= _SHORTEST_SECRET and token not in self._tokens:
+            self._tokens.append(token)
+
     def redact(self, text: str) -> str:
         """`text` with each secret value replaced by its name."""
-        for name, value in self._secrets:
+        for name, value in [*self._secrets, *(("token", token) for token in self._tokens.copy())]:
             text = text.replace(value, f"<{name}>")
         return text

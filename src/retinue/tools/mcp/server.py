@@ -1,37 +1,53 @@
-"""An MCP server as a set of tools."""
+"""An MCP server as a toolset."""
 
 import importlib.util
-import logging
 import os
 import weakref
-from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping, Sequence
-from fnmatch import fnmatchcase
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
-from retinue.core.context import Context
+from retinue.core.context import Context, current_context
 from retinue.core.errors import ConfigError, missing_extra, suggestion
-from retinue.core.messages import ToolCall, ToolSpec
-from retinue.tools.base import Approval, Tool
-from retinue.tools.mcp import config, convert
+from retinue.core.files import File
+from retinue.core.hooks import can_take, invoke
+from retinue.core.messages import Message, ToolSpec
+from retinue.tools.base import Tool
+from retinue.tools.mcp import config, convert, library
+from retinue.tools.mcp.elicitation import ToolCall
 from retinue.tools.mcp.endpoint import Endpoint
-from retinue.tools.mcp.pool import Pool
+from retinue.tools.mcp.oauth import oauth_for
+from retinue.tools.mcp.options import Predicate, Selection, flag, table, text, texts
+from retinue.tools.mcp.pool import Pool, Session
 from retinue.tools.toolset import Toolset
 
 if TYPE_CHECKING:
+    from httpx2 import Auth
     from mcp import types
 
-logger = logging.getLogger("retinue.mcp")
+    from retinue.tools.mcp.connection import Listing
 
-_Predicate = Callable[[Context, ToolCall], bool | Awaitable[bool]]
+_Headers = Mapping[str, str]
 
 
 class MCPServer(Toolset):
     """The tools of an MCP server: a `command` to start, or a `url` to connect to. Put it in an agent's `tools`.
 
-    `include`, `exclude` and `requires_approval` take the server's own tool names, in which `*` is a wildcard.
-    `requires_approval` may also be True, or a function of `(ctx, call)`. The server's read-only and idempotent
-    hints count only if it is `trusted`. `timeout` bounds each call, in seconds.
+    Args:
+        headers: A dict, or a function of `ctx`, sync or async, that gives this user's.
+        auth: An `httpx2.Auth`, such as those of `mcp.client.oauth`, or a function of `ctx` that gives one.
+        oauth: True to sign in through this machine's browser, or a dict of OAuth settings.
+        per_user: Whether each user has a session of their own. They always do at a `url` with credentials.
+        include: The server's own tool names, in which `*` is a wildcard. So is `exclude`.
+        requires_approval: True, a list like `include`, or a function of `(ctx, call)`.
+        trusted: Believe the server's read-only and idempotent hints.
+        resources: Give the agent `list_resources` and `read_resource`.
+        prompts: Give the agent `list_prompts` and `get_prompt`.
+        instructions: Add the server's instructions to the agent's.
+        elicitation: Let the server ask a person a question, which pauses the run.
+        timeout: Seconds for each call, not counting a wait for a person.
+        max_result_bytes: The model is told of a larger result, and does not get it.
     """
 
     def __init__(
@@ -42,42 +58,59 @@ class MCPServer(Toolset):
         env: Mapping[str, str] | None = None,
         cwd: str | os.PathLike[str] | None = None,
         url: str | None = None,
-        headers: Mapping[str, str] | None = None,
+        headers: _Headers | Callable[[Context], _Headers | Awaitable[_Headers]] | None = None,
+        auth: "Auth | Callable[[Context], Auth | Awaitable[Auth]] | None" = None,
+        oauth: bool | Mapping[str, Any] = False,
+        per_user: bool = False,
         name: str | None = None,
         include: Collection[str] | None = None,
         exclude: Collection[str] | None = None,
         prefix: str | None = None,
-        requires_approval: bool | Collection[str] | _Predicate = False,
+        requires_approval: bool | Collection[str] | Predicate = False,
         trusted: bool = False,
+        resources: bool = False,
+        prompts: bool = False,
+        instructions: bool = True,
+        elicitation: bool = True,
         timeout: float | None = 300,
+        max_result_bytes: int = 32 * 2**20,
     ) -> None:
         if importlib.util.find_spec("mcp") is None:
             raise missing_extra("mcp", "MCPServer")
-        if timeout is not None and (type(timeout) not in (int, float) or not timeout > 0):
-            raise ConfigError("timeout must be a number of seconds above 0, or None.")
-        if not isinstance(trusted, bool):
-            raise ConfigError("trusted must be true or false.")
+        functions = {key: value for key, value in (("headers", headers), ("auth", auth)) if callable(value)}
+        for option, function in functions.items():
+            if not can_take(function, 1):
+                raise ConfigError(f"A function for {option} takes only ctx, as in `def {option}(ctx)`.")
+        if (functions or oauth) and not url:
+            raise ConfigError("headers, auth and oauth go with a url. Give a command its settings in env.")
+        if auth is not None and oauth:
+            raise ConfigError("Give auth or oauth, not both.")
+        url = text(url, "url").strip() if url else None
+        self._functions: dict[str, Callable[..., Any]] = functions
         self._endpoint = Endpoint(
             name=name,
-            command=os.path.expanduser(_text(command, "command").strip()) if command else None,
-            args=_texts(args, "args"),
-            env=_table(env, "env"),
-            cwd=os.path.abspath(os.path.expanduser(_text(cwd, "cwd"))) if cwd else None,
-            url=_text(url, "url").strip() if url else None,
-            headers={key: value.strip() for key, value in _table(headers, "headers").items()},
+            command=os.path.expanduser(text(command, "command").strip()) if command else None,
+            args=texts(args, "args"),
+            env=table(env, "env"),
+            cwd=os.path.abspath(os.path.expanduser(text(cwd, "cwd"))) if cwd else None,
+            url=url,
+            headers={} if "headers" in functions else _headers(headers),
+            auth=oauth_for(url, oauth) if url and oauth else None if "auth" in functions else auth,
+            elicitation=flag(elicitation, "elicitation"),
             timeout=timeout,
+            max_result_bytes=max_result_bytes,
         )
-        self._include = None if include is None else _texts(include, "include")
-        self._exclude = _texts(exclude or (), "exclude")
-        self._prefix = _text(prefix or "", "prefix")
-        self._gate: bool | tuple[str, ...] | _Predicate = (
-            requires_approval
-            if isinstance(requires_approval, bool) or callable(requires_approval)
-            else _texts(requires_approval, "requires_approval")
-        )
-        self._trusted = trusted
-        self._warned: set[str] = set()
-        self._pool = Pool(self._endpoint)
+        self._per_user = flag(per_user, "per_user") or bool(functions) or self._endpoint.has_credentials
+        self._selection = Selection(include, exclude, requires_approval)
+        self._prefix = text(prefix or "", "prefix")
+        self._trusted = flag(trusted, "trusted")
+        self._has_instructions = flag(instructions, "instructions")
+        self._library = [
+            *(library.RESOURCE_TOOLS if flag(resources, "resources") else ()),
+            *(library.PROMPT_TOOLS if flag(prompts, "prompts") else ()),
+        ]
+        self._converted: weakref.WeakKeyDictionary[Listing, list[Tool]] = weakref.WeakKeyDictionary()
+        self._pool = Pool()
         weakref.finalize(self, self._pool.abandon)
 
     @classmethod
@@ -106,52 +139,88 @@ class MCPServer(Toolset):
     async def close(self) -> None:
         await self._pool.release()
 
-    async def tools(self, ctx: Context) -> Sequence[Tool]:
-        offered = {tool.name: tool for tool in await self._pool.list_tools()}
-        self._check_names(offered)
-        chosen = [
-            name
-            for name, tool in offered.items()
-            if (self._include is None or _matches(name, self._include))
-            and not _matches(name, self._exclude)
-            and convert.is_callable(tool)
-        ]
-        return [self._tool(offered[name], safe) for name, safe in convert.safe_names(chosen, self._prefix).items()]
+    async def prepare(self, ctx: Context) -> None:
+        (await self._pool.sessions()).forget(ctx.root_run_id)  # the server may have changed during a pause
 
-    def _check_names(self, offered: Collection[str]) -> None:
-        gated = self._gate if isinstance(self._gate, tuple) else ()
-        for option, names in (("include", self._include), ("requires_approval", gated), ("exclude", self._exclude)):
-            for name in names or ():
-                if any(_matches(tool, [name]) for tool in offered):
-                    continue
-                problem = f"MCP server {self.name!r}: {option} names {name!r}, which is not one of its tools."
-                if option != "exclude":
-                    raise ConfigError(problem + suggestion(name, offered))
-                if name not in self._warned:  # a tool that a newer server has dropped is still excluded
-                    self._warned.add(name)
-                    logger.warning("%s%s", problem, suggestion(name, offered))
+    async def tools(self, ctx: Context) -> Sequence[Tool]:
+        listing = await (await self._session(ctx)).listing(ctx.root_run_id)
+        if listing not in self._converted:
+            self._converted[listing] = self._convert(listing)
+        return self._converted[listing]
+
+    async def instructions(self, ctx: Context) -> str:
+        if not self._has_instructions:
+            return ""
+        listing = await (await self._session(ctx)).listing(ctx.root_run_id)
+        named = f", whose names start with {self._prefix}" if self._prefix else ""
+        return (
+            listing.instructions and f"The server {self.name!r} says this of its tools{named}:\n{listing.instructions}"
+        )
+
+    async def list_resources(self) -> list[dict[str, Any]]:
+        """Each has a `name`, a `uri` or a `uri_template`, and what else the server says of it."""
+        return await library.list_resources(await self._session(current_context()))
+
+    async def read_resource(self, uri: str) -> str | list[str | File]:
+        """Its text, or a list of texts and Files if it holds an image or a PDF."""
+        return await library.read_resource(await self._session(current_context()), uri)
+
+    async def list_prompts(self) -> list[dict[str, Any]]:
+        """Each has a `name`, and may have a `description` and `arguments`."""
+        return await library.list_prompts(await self._session(current_context()))
+
+    async def get_prompt(self, name: str, /, **arguments: object) -> list[Message]:
+        """The prompt's messages, which can be a run's input."""
+        return await library.get_prompt(await self._session(current_context()), name, arguments)
+
+    async def _session(self, ctx: Context | None) -> Session:
+        endpoint = self._endpoint
+        if self._functions:
+            if ctx is None:
+                raise ConfigError(f"The credentials of {self.name!r} are a function of ctx, so use it inside a run.")
+            given = {option: await invoke(function, ctx) for option, function in self._functions.items()}
+            headers = _headers(given.get("headers", endpoint.headers))
+            endpoint = replace(endpoint, headers=headers, auth=given.get("auth", endpoint.auth))
+        user = (getattr(ctx, "tenant", None), ctx.user_id) if ctx and self._per_user else None
+        return (await self._pool.sessions()).get((user, endpoint.credentials), endpoint)
+
+    def _convert(self, listing: "Listing") -> list[Tool]:
+        if listing.tools is None and not self._library:
+            raise ConfigError(
+                f"The MCP server {self.name!r} offers no tools. Set resources=True or prompts=True to use those, or "
+                "remove it from the agent's tools."
+            )
+        selection, offered = self._selection, {tool.name: tool for tool in listing.tools or ()}
+        selection.check_names(self.name, [*offered, *self._library], varies_by_user=bool(self._functions))
+        chosen = [name for name, tool in offered.items() if selection.allows(name) and convert.is_callable(tool)]
+        tools = [self._tool(offered[name], safe) for name, safe in convert.safe_names(chosen, self._prefix).items()]
+        for kind, name in convert.safe_names(self._library, self._prefix).items():
+            if not selection.excludes(kind):
+                name = f"{name}_mcp" if any(tool.name == name for tool in tools) else name
+                tool = library.tool(kind, name, self.name, self._session)
+                tools.append(replace(tool, requires_approval=selection.approval(kind)))
+        return tools
 
     def _tool(self, remote: "types.Tool", name: str) -> Tool:
-        async def invoke(ctx: Context, arguments: dict[str, Any]) -> object:
-            return convert.result_value(await self._pool.call_tool(remote.name, arguments), self._endpoint)
-
         hints = remote.annotations if self._trusted else None
+        idempotent = bool(hints and (hints.idempotent_hint or hints.read_only_hint))
+
+        async def call(ctx: Context, arguments: dict[str, Any]) -> object:
+            sessions, session = await self._pool.sessions(), await self._session(ctx)
+            return await ToolCall(ctx, sessions, session, remote.name, arguments, repeatable=idempotent).run()
+
         return Tool(
             spec=ToolSpec(name, remote.description or remote.title or "", convert.parameters(remote)),
             parse=convert.sendable,
-            invoke=invoke,
-            requires_approval=self._approval(remote.name),
+            invoke=call,
+            requires_approval=self._selection.approval(remote.name),
             read_only=bool(hints and hints.read_only_hint),
-            idempotent=bool(hints and (hints.idempotent_hint or hints.read_only_hint)),
+            idempotent=idempotent,
         )
 
-    def _approval(self, name: str) -> bool | Approval:
-        gate = self._gate
-        if isinstance(gate, bool):
-            return gate
-        if isinstance(gate, tuple):
-            return _matches(name, gate)
-        return lambda ctx, arguments: gate(ctx, ToolCall(name, arguments))
+
+def _headers(headers: object) -> dict[str, str]:
+    return {name: value.strip() for name, value in table(headers, "headers").items()}
 
 
 def load_mcp_servers(
@@ -159,7 +228,7 @@ def load_mcp_servers(
 ) -> dict[str, MCPServer]:
     """The enabled servers of an `mcpServers` JSON file or dict, by name. With `only`, the rest are not read."""
     entries, folder = config.read_entries(source)
-    names = list(entries) if only is None else _texts(only, "only")
+    names = list(entries) if only is None else texts(only, "only")
     servers = {}
     for name in names:
         if name not in entries:
@@ -169,29 +238,3 @@ def load_mcp_servers(
         elif only is not None:
             raise ConfigError(f"The MCP server {name!r} is disabled. Enable it, or leave it out.")
     return servers
-
-
-def _matches(name: str, patterns: Iterable[str]) -> bool:
-    return any(name == pattern or fnmatchcase(name, pattern) for pattern in patterns)
-
-
-def _text(value: object, option: str) -> str:
-    if isinstance(value, bool):
-        return str(value).lower()
-    if isinstance(value, str | int | float):
-        return str(value)
-    if isinstance(value, os.PathLike):
-        return os.fsdecode(value)
-    raise ConfigError(f"{option} must be text, not {type(value).__name__}.")
-
-
-def _texts(values: object, option: str) -> tuple[str, ...]:
-    if isinstance(values, str | bytes | Mapping) or not isinstance(values, Iterable):
-        raise ConfigError(f"{option} must be a list, not {type(values).__name__}.")
-    return tuple(_text(value, f"Each item of {option}") for value in values)
-
-
-def _table(values: object, option: str) -> dict[str, str]:
-    if values is not None and not isinstance(values, Mapping):
-        raise ConfigError(f"{option} must map names to values, and cannot be a {type(values).__name__}.")
-    return {str(key): _text(value, f"{option}[{key!r}]") for key, value in (values or {}).items()}

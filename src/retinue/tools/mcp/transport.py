@@ -24,8 +24,6 @@ from retinue.tools.mcp.endpoint import Endpoint
 
 logger = logging.getLogger("retinue.mcp")
 
-_LARGEST_MESSAGE = 64 * 2**20  # the SDK's default of 1 MiB is less than a screenshot
-
 Streams = tuple[Any, Any]
 
 
@@ -35,6 +33,7 @@ class Exchange:
 
     endpoint: Endpoint
     status: int | None = None
+    too_large: bool = False
 
 
 # The SDK sends each message in its sender's context.
@@ -100,7 +99,10 @@ async def streamable_http(endpoint: Endpoint) -> AsyncIterator[Streams]:
     async with (
         _http_client(endpoint, dict(endpoint.headers)) as client,
         streamable_http_client(
-            endpoint.url or "", http_client=client, max_sse_event_size=_LARGEST_MESSAGE, keep_open_on_network_error=True
+            endpoint.url or "",
+            http_client=client,
+            max_sse_event_size=2 * _largest_message(endpoint),  # so that `_Bounded` stops it first, and says why
+            keep_open_on_network_error=True,
         ) as streams,
     ):
         yield streams
@@ -112,38 +114,73 @@ def sse(endpoint: Endpoint) -> AbstractAsyncContextManager[Streams]:
         endpoint.url or "",
         dict(endpoint.headers),
         httpx_client_factory=partial(_http_client, endpoint),
-        max_sse_event_size=_LARGEST_MESSAGE,
+        max_sse_event_size=_largest_message(endpoint),
     )
 
 
 def _http_client(
     endpoint: Endpoint, headers: dict[str, str] | None = None, timeout: object = None, auth: object = None
 ) -> Any:
-    # No limit on reading: each request has its own.
-    limits = httpx2.Timeout(30, read=None, pool=None)
-    # Given a transport, the client ignores the environment's proxy, which could not reach this machine's loopback.
-    direct = None if remote_host(endpoint.url) else httpx2.AsyncHTTPTransport()
+    async def note(response: httpx2.Response) -> None:
+        if endpoint.auth:
+            endpoint.note_token(response.request.headers.get("Authorization", "").partition(" ")[2])
+        if response.request.method == "POST" and (exchange := EXCHANGE.get()):
+            exchange.status = response.status_code
+            response.stream = _Bounded(response.stream, exchange)
+
+    # A call that waits for a person keeps its connection, so a cap on those would hold up other calls.
+    limits = httpx2.Limits(max_connections=None, max_keepalive_connections=20)
     return httpx2.AsyncClient(
-        headers=headers, timeout=limits, transport=direct, event_hooks={"response": [_note_status]}
+        headers=headers,
+        auth=endpoint.auth,
+        timeout=httpx2.Timeout(30, read=None, pool=None),  # each request has its own limit on reading
+        limits=limits,
+        # Given a transport, the client ignores the environment's proxy, which could not reach this machine's loopback.
+        transport=None if remote_host(endpoint.url) else httpx2.AsyncHTTPTransport(limits=limits),
+        event_hooks={"response": [note]},
     )
 
 
-async def _note_status(response: httpx2.Response) -> None:
-    if response.request.method == "POST" and (exchange := EXCHANGE.get()):
-        exchange.status = response.status_code
+def _largest_message(endpoint: Endpoint) -> int:
+    """A result grows in base64 or JSON and is often sent in two forms, and a list of tools must always fit."""
+    return 4 * endpoint.max_result_bytes + 2**24
+
+
+class _Bounded(httpx2.AsyncByteStream):
+    """An answer's body, which is cut off once it cannot be within the limit."""
+
+    def __init__(self, stream: Any, exchange: Exchange) -> None:
+        self._stream = stream
+        self._exchange = exchange
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        left = _largest_message(self._exchange.endpoint)
+        async with contextlib.aclosing(aiter(self._stream)) as chunks:
+            async for chunk in chunks:
+                if (left := left - len(chunk)) < 0:
+                    self._exchange.too_large = True
+                    raise httpx2.ReadError("The answer is too large.")
+                yield chunk
+
+    async def aclose(self) -> None:
+        await self._stream.aclose()
 
 
 @asynccontextmanager
 async def watched(
-    transport: AbstractAsyncContextManager[Streams], on_end: Callable[[], None]
+    transport: AbstractAsyncContextManager[Streams], on_end: Callable[[], None], on_tools_changed: Callable[[], None]
 ) -> AsyncIterator[Streams]:
-    """`transport`, with its results mended, calling `on_end` when the server has no more to say."""
+    """`transport`, with its results mended, calling `on_end` when the server has no more to say.
+
+    A change of tools is noted here, because the SDK's handler may run after the result that followed it.
+    """
     async with transport as (reader, writer):
-        yield _WatchedReader(reader, on_end), writer
+        yield _WatchedReader(reader, on_end, on_tools_changed), writer
 
 
 class _WatchedReader:
-    def __init__(self, reader: Any, on_end: Callable[[], None]) -> None:
+    def __init__(self, reader: Any, on_end: Callable[[], None], on_tools_changed: Callable[[], None]) -> None:
+        self._on_tools_changed = on_tools_changed
         self._reader = reader
         self._on_end = on_end
 
@@ -155,8 +192,11 @@ class _WatchedReader:
 
     async def __anext__(self) -> Any:
         item = await anext(self._reader)
-        if isinstance(result := getattr(getattr(item, "message", None), "result", None), dict):
+        message = getattr(item, "message", None)
+        if isinstance(result := getattr(message, "result", None), dict):
             mend(result)
+        elif getattr(message, "method", None) == "notifications/tools/list_changed":
+            self._on_tools_changed()
         return item
 
     async def __aenter__(self) -> Self:
