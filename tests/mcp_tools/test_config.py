@@ -7,7 +7,7 @@ import sys
 import pytest
 from mcp_tools.support import HERE, agent_with, offered, results
 
-from retinue import ConfigError
+from retinue import ConfigError, load
 from retinue.testing import call
 from retinue.tools.mcp import MCPServer, load_mcp_servers
 
@@ -113,3 +113,33 @@ def test_a_wrong_file_says_what_to_mend(tmp_path, text, words):
 def test_a_missing_file_is_named(tmp_path):
     with pytest.raises(ConfigError, match=r"Cannot read .*nothing\.json"):
         load_mcp_servers(tmp_path / "nothing.json")
+
+
+def test_a_file_can_switch_on_resources_and_prompts_and_set_the_limit(depot, tmp_path):
+    (tmp_path / "clerk.md").write_text(
+        f"---\ntools:\n  - depot:\n      url: {depot.url}\n      resources: yes\n      prompts: true\n"
+        "      per_user: true\n      elicitation: false\n      max_result_bytes: 10\n---\nHelp.\n"
+    )
+    (server,) = load(tmp_path / "clerk.md").tools
+    agent = agent_with(server, [call("read_resource", uri="depot://rules"), call("list_prompts")], "done")
+    agent.run("go")
+    assert all("over the limit of 10 bytes" in message.text for message in results(agent))
+
+
+def test_a_file_can_name_a_sign_in(monkeypatch):
+    monkeypatch.delenv("NO_SUCH_SECRET", raising=False)
+    oauth = {"grant": "client_credentials", "issuer": "http://127.0.0.1:1", "client_id": "a"}
+    with pytest.raises(ConfigError, match="NO_SUCH_SECRET is not set"):
+        MCPServer.from_config(
+            "a", {"url": "http://127.0.0.1:1", "oauth": {**oauth, "client_secret": "${NO_SUCH_SECRET}"}}
+        )
+    with pytest.raises(ConfigError, match="needs issuer, client_id and client_secret"):
+        MCPServer.from_config("a", {"url": "http://127.0.0.1:1", "oauth": oauth})
+
+
+@pytest.mark.parametrize(
+    "theirs",
+    [{"oauth": {"clientId": "a", "callbackPort": 1}}, {"auth": {"CLIENT_ID": "a"}}, {"instructions": "Be brief."}],
+)
+def test_other_apps_settings_with_like_names_do_not_stop_a_file_from_loading(depot, theirs):
+    assert "ship" in offered(MCPServer.from_config("a", {"url": depot.url, **theirs}))

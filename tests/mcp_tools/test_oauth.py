@@ -171,7 +171,7 @@ def test_a_service_signs_in_with_its_own_credentials(guarded):
         ({"oauth": {"grant": "client_credentials", "client_id": "a"}}, "needs issuer, client_id and client_secret"),
         ({"oauth": True, "auth": httpx2.Auth()}, "not both"),
         ({"auth": "token"}, "A token goes in headers"),
-        ({"headers": lambda: {}}, "takes only ctx"),
+        ({"headers": lambda: {"A": "b"}}, "takes only ctx"),
     ],
 )
 def test_wrong_sign_in_settings_are_refused_at_once(options, words):

@@ -1,3 +1,4 @@
+import base64
 import json
 import os
 import subprocess
@@ -184,3 +185,30 @@ def test_a_denial_that_comes_too_late_is_refused(api):
     api.answer(api.settled("r1"), True)
     resume = [{"interruptId": interrupt["id"], "status": "resolved", "payload": {"approved": False}}]
     assert refusal(post(api, "r2", resume=resume)) == (422, "invalid_request")
+
+
+def attached(kind, value, media_type=None, source="data"):
+    value = base64.b64encode(value).decode() if isinstance(value, bytes) else value
+    return {"type": kind, "source": {"type": source, "value": value, "mimeType": media_type}}
+
+
+def test_an_attachment_that_cannot_be_used_is_named_to_the_model_and_the_thread_goes_on():
+    unusable = [
+        attached("audio", b"RIFF", "audio/wav"),
+        attached("image", b"<html>Not found</html>", "image/png"),
+        attached("image", "not base64!", "image/png"),
+        attached("image", "file-1", source="file"),
+        attached("image", "blob:1234", source="url"),
+        attached("document", "https://example.com/a.xlsx", "application/vnd.ms-excel", "url"),
+        {"type": "hologram"},
+    ]
+    usable = [attached("document", "a,é".encode("utf-16"), "text/csv"), attached("image", b"\x89PNG", "image/jpeg")]
+    messages = [{"id": "m", "role": "user", "content": [*unusable, *usable]}]
+    model = ScriptedModel("Seen.", "Fine.")
+    with served(Agent(name="a", model=model)) as api:
+        assert sent(post(api, "r1", messages=messages))[-1]["result"] == "Seen."
+        messages.append({"id": "n", "role": "user", "content": "Never mind."})
+        assert sent(post(api, "r2", messages=messages))[-1]["result"] == "Fine."
+    (message,) = model.requests[0].messages
+    assert (message.text.count("was left out"), message.text.splitlines()[-1]) == (len(unusable), "a,é")
+    assert [file.media_type for file in message.files] == ["image/png"]

@@ -2,22 +2,18 @@
 
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
-from typing import Any, Literal
+from typing import Any
 
 from fastapi import APIRouter, Response
-from pydantic import BaseModel, ConfigDict, Field
-from pydantic.alias_generators import to_camel
 
 from retinue.core.events import Event, RunPausedEvent
-from retinue.core.files import File
-from retinue.core.messages import Message
 from retinue.core.pauses import Request
 from retinue.engine.result import RunResult
 from retinue.server.agui_events import Translator
+from retinue.server.agui_input import ResumeEntry, RunAgentInput, read_message
 from retinue.server.client import Client, CurrentClient
-from retinue.server.conversation import file_at, inline_file, run_input
+from retinue.server.conversation import run_input
 from retinue.server.problems import invalid
-from retinue.server.schemas import NewId
 from retinue.server.sse import DESCRIPTION, EventStream, frame
 
 router = APIRouter(tags=["AG-UI"])
@@ -25,50 +21,12 @@ router = APIRouter(tags=["AG-UI"])
 _RECENT_RUNS = 5
 
 
-class _Wire(BaseModel):
-    model_config = ConfigDict(alias_generator=to_camel, extra="allow")
-
-
-class AgUiSource(_Wire):
-    type: str
-    value: str
-    mime_type: str | None = None
-
-
-class AgUiPart(_Wire):
-    type: str
-    text: str = ""
-    source: AgUiSource | None = None
-
-
-class AgUiMessage(_Wire):
-    id: str
-    role: str
-    content: str | list[AgUiPart] | dict[str, Any] | None = None
-    subagent_run_id: str | None = None
-
-
-class ResumeEntry(_Wire):
-    interrupt_id: str
-    status: Literal["resolved", "cancelled"]
-    payload: Any = None
-
-
-class RunAgentInput(_Wire):
-    """`tools`, `context`, `state` and `forwardedProps` are ignored: those come from the server."""
-
-    thread_id: NewId = Field(description="The session.")
-    run_id: NewId = Field(description="The id of a new run. Sending it again replays that run.")
-    messages: list[AgUiMessage] = Field(examples=[[{"id": "m1", "role": "user", "content": "Where is order 7?"}]])
-    resume: list[ResumeEntry] | None = Field(None, description="Answers to the interrupts of the thread's last run.")
-
-
 @router.post("/ag-ui", summary="Run over AG-UI", response_class=Response, responses=DESCRIPTION)
-async def run_ag_ui(client: CurrentClient, body: RunAgentInput) -> EventStream:
+async def run_ag_ui(client: CurrentClient, body: RunAgentInput, member: str | None = None) -> EventStream:
     """Starts a run with the last user message, or resumes the thread's run, and streams AG-UI events."""
     session_id = await client.session_id(body.thread_id)
     recent = await client.runs(user_id=client.user_id, session_id=session_id, limit=_RECENT_RUNS)
-    run_id, seen = await (_resume(client, body, recent) if body.resume else _start(client, body))
+    run_id, seen = await (_resume(client, body, recent) if body.resume else _start(client, body, member))
     transcript = [message.model_dump(by_alias=True, exclude_unset=True) for message in body.messages]
     translator = Translator(body.thread_id, body.run_id, transcript, seen)
     # An error leaves a client's interrupts open, so cancelling them must end in something else.
@@ -90,13 +48,13 @@ async def run_ag_ui(client: CurrentClient, body: RunAgentInput) -> EventStream:
     return EventStream(frames(), client.service, lambda error: frame({"type": "RUN_ERROR", **error}))
 
 
-async def _start(client: Client, body: RunAgentInput) -> tuple[str, list[Event]]:
+async def _start(client: Client, body: RunAgentInput, member: str | None) -> tuple[str, list[Event]]:
     """The run to follow, and those of its events that the client has had already."""
     said = [m for m in body.messages if m.role in ("user", "assistant") and not m.subagent_run_id]
     if not said or said[-1].role != "user":
         raise invalid("messages: The last one must be the user's, unless `resume` answers an interrupt.")
-    input = await run_input(client, list(map(_message, said)), body.thread_id)
-    run = await client.start(input, session_id=body.thread_id, run_id=body.run_id)
+    input = await run_input(client, list(map(read_message, said)), body.thread_id)
+    run = await client.start(input, member=member, session_id=body.thread_id, run_id=body.run_id)
     # A message that answered the thread's question points to that run, and to the event at which it was waiting.
     if (seq := await client.answered_at(body.run_id)) is None:
         return run.run_id, []
@@ -143,18 +101,3 @@ def _answer(request: Request, entry: ResumeEntry) -> Any:
         case (_, bool()) | ("in_doubt", {"outcome": _}):
             return entry.payload
     raise invalid(f'resume: The payload for {request.id!r} must be {{"approved": true or false, "reason": "..."}}.')
-
-
-def _message(message: AgUiMessage) -> Message:
-    role: Literal["assistant", "user"] = "assistant" if message.role == "assistant" else "user"
-    if not isinstance(message.content, list):
-        return Message(role, message.content if isinstance(message.content, str) else "")
-    text = "\n".join(part.text for part in message.content if part.text)
-    return Message(role, text, files=tuple(_file(part) for part in message.content if part.type != "text"))
-
-
-def _file(part: AgUiPart) -> File:
-    if part.type not in ("image", "document") or part.source is None or part.source.type not in ("data", "url"):
-        raise invalid("messages: A part must be text, or an image or a document given as data or a URL.")
-    media_type = part.source.mime_type or ("image/*" if part.type == "image" else "application/pdf")
-    return (inline_file if part.source.type == "data" else file_at)(part.source.value, media_type)

@@ -3,6 +3,7 @@
 import difflib
 import io
 import json
+import logging
 import os
 import re
 import shlex
@@ -13,8 +14,10 @@ from typing import Any
 from retinue.core.errors import ConfigError
 from retinue.textfiles.decoding import read_text
 
-_OPTIONS = ("command", "args", "env", "cwd", "url", "headers", "timeout")
-_POLICIES = ("include", "exclude", "prefix", "requires_approval", "trusted")
+_OPTIONS = ("command", "args", "env", "cwd", "url", "headers", "oauth", "timeout", "max_result_bytes")
+_POLICIES = ("include", "exclude", "prefix", "requires_approval", "trusted", "per_user")
+_FEATURES = ("resources", "prompts", "instructions", "elicitation")
+_FLAGS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 _ALIASES = {
     "serverUrl": "url",
     "httpUrl": "url",
@@ -23,8 +26,10 @@ _ALIASES = {
     "excludeTools": "exclude",
     "disabledTools": "exclude",
     "requiresApproval": "requires_approval",
+    "perUser": "per_user",
+    "maxResultBytes": "max_result_bytes",
 }
-_OTHER_KEYS = ("type", "transport", "transportType", "disabled", "enabled", "envFile", "trust")
+_OTHER_KEYS = ("type", "transport", "transportType", "disabled", "enabled", "envFile", "trust", "auth")
 _TRANSPORTS = ("stdio", "local", "http", "streamablehttp", "sse", "remote")
 _LONGEST_SECONDS = 3600  # apps that count in seconds stop here, so a greater timeout is in milliseconds
 
@@ -102,6 +107,15 @@ def read_options(entry: object, folder: Path) -> dict[str, Any]:
     _check_keys(entry)
     options = {_ALIASES.get(key) or str(key): value for key, value in entry.items() if value is not None}
     options = {key: _expand(value, folder) for key, value in options.items() if key in _OPTIONS + _POLICIES}
+    # Other apps use these names for lists and text, which are theirs to read.
+    options |= {key: _FLAGS[word] for key in _FEATURES if (word := str(entry.get(key)).lower()) in _FLAGS}
+    for key in options.keys() & {"oauth", "per_user"}:
+        options[key] = _FLAGS.get(str(options[key]).lower(), options[key])
+    if str(options.get("max_result_bytes")).isdecimal():
+        options["max_result_bytes"] = int(options["max_result_bytes"])
+    if isinstance(oauth := options.get("oauth"), Mapping) and "clientId" in oauth and "issuer" not in oauth:
+        logging.getLogger("retinue.mcp").warning("An MCP server's oauth is not used: its clientId needs an issuer.")
+        del options["oauth"]
     if entry.get("envFile") and isinstance(env := options.get("env", {}), Mapping):
         options["env"] = {**_read_env_file(folder / _expand(str(entry["envFile"]), folder)), **env}
     if isinstance(command := options.get("command"), str) and not options.get("args"):

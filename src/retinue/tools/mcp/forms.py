@@ -96,8 +96,7 @@ def _as_object(reply: object, fields: Json) -> Mapping[str, Any] | None:
 
 
 def _read(given: Mapping[str, Any], fields: Json, required: Any) -> Json:
-    from jsonschema import Draft202012Validator
-    from referencing import Registry
+    from jsonschema_rs import iter_errors
 
     content = {}
     for name, value in given.items():
@@ -109,8 +108,7 @@ def _read(given: Mapping[str, Any], fields: Json, required: Any) -> Json:
                 content[name] = field["default"]
             continue
         content[name] = _convert(name, value, field)
-        # With an empty registry, a server's `$ref` is never fetched.
-        for error in Draft202012Validator(field, registry=Registry()).iter_errors(content[name]):
+        for error in iter_errors(field, content[name], offline=True):
             raise ValueError(f"{name}: {error.message}")
     return content
 

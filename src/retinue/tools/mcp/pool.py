@@ -107,7 +107,7 @@ class Sessions:
     def get(self, caller: Hashable, endpoint: Endpoint) -> Session:
         session = self._sessions.pop(caller, None) or Session(endpoint)
         session.last_used = now = self.loop.time()
-        surplus = []
+        surplus: list[Hashable] = []
         for key, other in self._sessions.items():
             if len(self._sessions) - len(surplus) < _MOST_SESSIONS and now - other.last_used < _IDLE_SECONDS:
                 break
