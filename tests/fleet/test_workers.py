@@ -217,6 +217,18 @@ def test_a_worker_leaves_another_members_run_alone(fleet, work_here, caplog):
     assert fleet.runner.wait("r").output == DONE
 
 
+@pytest.mark.parametrize("one_queue", [True, False])
+def test_one_worker_serves_several_members(fleet, one_queue):
+    other = Temporal(temporal().address, task_queue=fleet.queue if one_queue else f"{fleet.queue}-clerk")
+    runners = [fleet.runner, fleet.stack.enter_context(Runner(clerk, db=fleet.db, workers=other))]
+    worker = Worker(runners, drain_seconds=0)
+    (thread := threading.Thread(target=worker.run)).start()
+    fleet.stack.callback(thread.join)
+    fleet.stack.callback(worker.stop)
+    outputs = [runner.wait(runner.start("reserve").run_id).output for runner in runners]
+    assert outputs == [DONE, "the clerk has finished"]
+
+
 def test_a_worker_on_another_database_says_so(fleet, work_here, caplog, tmp_path):
     fleet.runner.start("ship", run_id="r")
     fleet.db = tmp_path / "another.db"

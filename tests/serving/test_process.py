@@ -111,3 +111,7 @@ def test_bad_settings_get_one_clear_line(tmp_path):
     assert "no database" in error_of(tmp_path, "ui", "--db", "missing.db")
     with socket.create_server(("127.0.0.1", 0)) as taken:
         assert "already in use" in error_of(tmp_path, "serve", DESK, "--port", taken.getsockname()[1])
+
+
+def test_a_wrong_target_is_reported_once_however_many_processes_were_asked_for(tmp_path):
+    assert error_of(tmp_path, "serve", "missing.py", "--port", 0, "--workers", 3).count("missing.py") == 1

@@ -23,6 +23,9 @@ def _want_tracebacks(wanted: bool) -> bool:
 
 
 Target = Annotated[str, typer.Argument(metavar="TARGET", help="file.py:name, module:name or an agent file.")]
+Targets = Annotated[
+    list[str], typer.Argument(metavar="TARGET...", help="One or more of file.py:name, module:name or an agent file.")
+]
 Task = Annotated[str | None, typer.Argument(metavar="TASK", help="What to do. If it is - or left out, stdin is read.")]
 RunId = Annotated[str, typer.Argument(metavar="RUN_ID", help="A run's id, as `retinue runs` lists it.")]
 Db = Annotated[

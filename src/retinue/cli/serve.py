@@ -1,106 +1,133 @@
 """`retinue serve` and `retinue ui`."""
 
-from pathlib import Path
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from retinue.cli import access_options as access
+from retinue.cli.exits import BAD_USAGE, FAILED, report
 from retinue.cli.invocation import Invocation
-from retinue.cli.options import DEFAULT_DB, Db, Dep, ModelName, Target, Workspace, existing_db
+from retinue.cli.logs import LogFormat, log_runs, start_logging
+from retinue.cli.options import DEFAULT_DB, Db, Dep, ModelName, Targets, Workspace, existing_db
 from retinue.cli.temporal_options import Namespace, TaskQueue, TemporalAddress, TemporalTls, read_temporal
-from retinue.core.errors import ConfigError
+from retinue.core.errors import ConfigError, RetinueError
 
 if TYPE_CHECKING:
-    from retinue.engine.runner import Runner
+    from fastapi import FastAPI
 
 _LOOPBACK = "127.0.0.1"
 
-Host = Annotated[str, typer.Option("--host", metavar="ADDRESS", help="Any but loopback needs tokens.")]
+Host = Annotated[str, typer.Option("--host", metavar="ADDRESS", help="Any but loopback needs tokens or an issuer.")]
 Port = Annotated[int, typer.Option("--port", metavar="PORT", min=0, max=65535, help="0 takes a free one.")]
-Tokens = Annotated[
-    Path | None,
-    typer.Option("--tokens", metavar="FILE", help="Lines of USER:TOKEN. $RETINUE_TOKENS takes the same, with commas."),
+MaxRuns = Annotated[
+    int, typer.Option("--max-runs", metavar="N", min=1, help="Runs in flight in each process. More get 429.")
 ]
-AllowHost = Annotated[
-    list[str] | None,
-    typer.Option("--allow-host", metavar="NAME", help="A Host to accept, as from a proxy. Repeatable."),
-]
-AllowOrigin = Annotated[
-    list[str] | None, typer.Option("--allow-origin", metavar="URL", help="A site whose pages may call. Repeatable.")
-]
-MaxRuns = Annotated[int, typer.Option("--max-runs", metavar="N", min=1, help="Runs in flight. More get 429.")]
 MaxBody = Annotated[int, typer.Option("--max-body", metavar="BYTES", min=1, help="A larger body gets 413.")]
 Drain = Annotated[
     float, typer.Option("--drain", metavar="SECONDS", min=0, help="How long SIGTERM waits for runs in flight.")
 ]
+Processes = Annotated[int, typer.Option("--workers", metavar="N", min=1, help="Processes, to use several cores.")]
+Metrics = Annotated[bool, typer.Option("--metrics", help="Give Prometheus metrics at /metrics.")]
 
 
 def serve(
-    target: Target,
+    target: Targets,
     host: Host = _LOOPBACK,
     port: Port = 8000,
     db: Db = DEFAULT_DB,
     model: ModelName = None,
     dep: Dep = None,
     workspace: Workspace = None,
-    tokens: Tokens = None,
-    allow_host: AllowHost = None,
-    allow_origin: AllowOrigin = None,
+    tokens: access.Tokens = None,
+    oidc_issuer: access.Issuer = None,
+    oidc_audience: access.Audience = None,
+    user_claim: access.UserClaim = None,
+    tenant_claim: access.TenantClaim = None,
+    roles_claim: access.RolesClaim = None,
+    hide: access.Hide = None,
+    allow_host: access.AllowHost = None,
+    allow_origin: access.AllowOrigin = None,
     max_runs: MaxRuns = 1000,
     max_body: MaxBody = 4 * 1024 * 1024,
     drain: Drain = 25,
+    workers: Processes = 1,
+    metrics: Metrics = False,
+    log_format: LogFormat = "text",
     temporal: TemporalAddress = None,
     namespace: Namespace = None,
     task_queue: TaskQueue = None,
     temporal_tls: TemporalTls = False,
 ) -> None:
-    """Put a member behind an HTTP API, with an inspector."""
+    """Put members behind an HTTP API, with an inspector."""
     from retinue.cli.target import load_target
     from retinue.engine.checks import check_tree
+    from retinue.server import create_app
 
-    access = _access(host, tokens, allow_host)
-    invocation = Invocation(target=target, db=db, model=model, deps=dep, workspace=workspace)
-    member = load_target(target)
-    workers = read_temporal(temporal, namespace, task_queue, temporal_tls)
-    if workers is None:  # otherwise it is the workers that need models and keys
-        check_tree(member, model)
-    runner = invocation.runner(member, dependencies=invocation.dependencies, workers=workers)
-    invocation.keep_db_out_of_git()
-    limits = {"max_runs": max_runs, "max_body_bytes": max_body, "drain_seconds": drain}
-    _listen(runner, f"Serving {member.name}", host, port, allowed_origins=allow_origin or (), **access, **limits)
+    oidc = access.read_oidc(
+        oidc_issuer, oidc_audience, user_claim=user_claim, tenant_claim=tenant_claim, roles_claim=roles_claim
+    )
+    options = access.read_access(host, tokens, oidc, allow_host, hide)
+    options.update(max_runs=max_runs, max_body_bytes=max_body, drain_seconds=drain, metrics=metrics)
+    if workers > 1 and db == ":memory:":
+        raise ConfigError("--workers needs a database that the processes can share, not :memory:.")
+    invocation = Invocation(target=target[0], db=db, model=model, deps=dep, workspace=workspace)
+    dependencies = invocation.dependencies
+    say = start_logging(log_format)
+
+    def make_app() -> "FastAPI":
+        members = list(map(load_target, target))
+        fleet = read_temporal(temporal, namespace, task_queue, temporal_tls)
+        if fleet is None:  # otherwise it is the workers that need models and keys
+            for member in members:
+                check_tree(member, model)
+        runners = [invocation.runner(member, dependencies=dependencies, workers=fleet) for member in members]
+        invocation.keep_db_out_of_git()
+        log_runs(runners, log_format)
+        return create_app(runners, allowed_origins=allow_origin or (), **options)
+
+    _listen(make_app, host, port, say, workers)
 
 
 def ui(
-    db: Db = DEFAULT_DB, host: Host = _LOOPBACK, port: Port = 8001, tokens: Tokens = None, allow_host: AllowHost = None
+    db: Db = DEFAULT_DB,
+    host: Host = _LOOPBACK,
+    port: Port = 8001,
+    tokens: access.Tokens = None,
+    hide: access.Hide = None,
+    allow_host: access.AllowHost = None,
 ) -> None:
     """Inspect a journal's runs in the browser."""
     from retinue.engine.runner import Runner
-
-    access = _access(host, tokens, allow_host)
-    _listen(Runner(db=existing_db(db)), "The inspector is", host, port, **access)
-
-
-def _access(host: str, file: Path | None, hosts: list[str] | None) -> dict[str, Any]:
-    from retinue.server.addresses import is_loopback
-    from retinue.server.tokens import VARIABLE, read_tokens
-
-    tokens = read_tokens(file)
-    if is_loopback(host):
-        return {"tokens": tokens, "allowed_hosts": hosts or ()}
-    if tokens is None:
-        raise ConfigError(
-            f"On {host!r}, anyone on the network could use and read every run."
-            f" Set {VARIABLE}=USER:TOKEN or give --tokens FILE, or leave --host out."
-        )
-    return {"tokens": tokens, "allowed_hosts": hosts or None}
-
-
-def _listen(runner: "Runner[Any]", what: str, host: str, port: int, **options: Any) -> None:
-    from retinue.cli.output import say
     from retinue.server import create_app
-    from retinue.server.listen import bind, listen
 
-    app = create_app(runner, **options)
+    options = access.read_access(host, tokens, None, allow_host, hide)
+    _listen(lambda: create_app(Runner(db=existing_db(db)), **options), host, port, start_logging("text"))
+
+
+def _listen(
+    make_app: Callable[[], "FastAPI"], host: str, port: int, say: Callable[[str], None], count: int = 1
+) -> None:
+    from retinue.server.listen import bind, listen
+    from retinue.server.processes import Ready, Supervisor
+
+    app = make_app() if count == 1 else None  # a wrong target is reported before a port that is taken
     with bind(host, port) as listener:
         url = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
-        listen(app, listener, f"{what} at {url} (the API is described at /docs). Ctrl-C stops it.", say)
+        where = f"at {url} (the API is described at /docs). Ctrl-C stops it."
+
+        def serve_in_child(ready: Ready) -> int:
+            try:
+                listen(make_app(), listener, ready, say)
+            except RetinueError as error:
+                report(error)
+                return BAD_USAGE if isinstance(error, ConfigError) else FAILED
+            return 0
+
+        if app is None:
+            raise typer.Exit(
+                Supervisor(serve_in_child, listener, say).run(count, f"Serving from {count} processes {where}")
+            )
+        members: dict[str, Any] = app.state.service.members
+        what = f"Serving {', '.join(members)}" if members else "The inspector is"
+        listen(app, listener, lambda: say(f"{what} {where}"), say)

@@ -6,18 +6,19 @@ import typer
 
 from retinue.cli import options
 from retinue.cli.invocation import Invocation
+from retinue.cli.logs import LogFormat, log_runs, start_logging
 from retinue.cli.temporal_options import Namespace, TaskQueue, TemporalAddress, TemporalTls, read_temporal
 from retinue.core.errors import ConfigError
 
 
 def worker(
-    target: options.Target,
+    target: options.Targets,
     db: options.Db = options.DEFAULT_DB,
     temporal: TemporalAddress = None,
     namespace: Namespace = None,
     task_queue: TaskQueue = None,
     temporal_tls: TemporalTls = False,
-    max_runs: Annotated[int, typer.Option(min=1, metavar="N", help="How many runs to do at once.")] = 100,
+    max_runs: Annotated[int, typer.Option(min=1, metavar="N", help="Runs at once, from each task queue.")] = 100,
     drain: Annotated[
         float, typer.Option(min=0, metavar="SECONDS", help="How long runs get to finish when the worker is stopped.")
     ] = 20,
@@ -33,10 +34,15 @@ def worker(
     model: options.ModelName = None,
     dep: options.Dep = None,
     workspace: options.Workspace = None,
+    metrics_address: Annotated[
+        str | None, typer.Option(metavar="HOST:PORT", help="Give Prometheus metrics there, to anyone who asks.")
+    ] = None,
+    log_format: LogFormat = "text",
     traceback: options.Traceback = False,
 ) -> None:
     """Do the runs that `serve --temporal` queues."""
     import logging
+    from contextlib import ExitStack
 
     from retinue.cli.target import load_target
     from retinue.engine.checks import check_tree
@@ -46,12 +52,25 @@ def worker(
         raise ConfigError("A worker needs --temporal HOST:PORT.")
     from retinue.temporal import Worker
 
-    invocation = Invocation(target=target, db=db, model=model, deps=dep, workspace=workspace)
+    invocation = Invocation(target=target[0], db=db, model=model, deps=dep, workspace=workspace)
     dependencies = invocation.dependencies
-    member = load_target(target)
-    check_tree(member, model)
+    say = start_logging(log_format)
+    members = list(map(load_target, target))
+    for member in members:
+        check_tree(member, model)
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
     logging.getLogger("retinue.temporal").setLevel(logging.INFO)
     invocation.keep_db_out_of_git()
-    with invocation.runner(member, dependencies=dependencies, in_doubt=in_doubt, workers=workers) as runner:
-        Worker(runner, max_runs=max_runs, drain_seconds=drain, max_crashes=max_crashes).run()
+    with ExitStack() as opened:
+        runners = [
+            opened.enter_context(
+                invocation.runner(member, dependencies=dependencies, in_doubt=in_doubt, workers=workers)
+            )
+            for member in members
+        ]
+        log_runs(runners, log_format)
+        if metrics_address is not None:
+            from retinue.metrics import Metrics
+
+            say(f"Metrics are on port {Metrics(runners).listen(metrics_address)}.")
+        Worker(runners, max_runs=max_runs, drain_seconds=drain, max_crashes=max_crashes).run()

@@ -42,6 +42,7 @@ def create_app(
     max_json_depth: int = 64,
     max_runs: int = 1000,
     drain_seconds: float = 25,
+    metrics: bool = False,
 ) -> FastAPI:
     """The API and the inspector for `runner`, as an app to serve or to mount. The runner stays yours to close.
 
@@ -59,6 +60,7 @@ def create_app(
         max_json_depth: A deeper body gets 422.
         max_runs: With this many runs in flight in this process, a new one gets 429.
         drain_seconds: How long a shutdown waits for the runs in flight. The next server takes up the rest.
+        metrics: Give Prometheus metrics at /metrics, to callers who have the role "metrics" and no tenant.
     """
     runners: list[Any] = list(runner) if isinstance(runner, list | tuple) and runner else [runner]
     if others := [type(item).__name__ for item in runners if not isinstance(item, Runner)]:
@@ -94,6 +96,10 @@ def create_app(
     app.state.service = service
     for router in _ROUTERS:
         app.include_router(router)
+    if metrics:
+        from retinue.server.metrics import metrics_router
+
+        app.include_router(metrics_router(service))
     handle_errors(app)
     app.add_middleware(
         Gate, service=service, access=access, max_body_bytes=max_body_bytes, max_json_depth=max_json_depth

@@ -19,7 +19,7 @@ from retinue.core.messages import Message, ModelRequest
 from retinue.core.pauses import Deny, Outcome
 from retinue.engine.result import RunResult
 from retinue.engine.runner import Runner, new_run_id
-from retinue.server.ids import as_given, stored_id
+from retinue.server.ids import as_given, existing_id, stored_id
 from retinue.server.problems import invalid
 from retinue.server.service import PATIENCE_SECONDS, Service
 from retinue.server.visibility import EVERYTHING
@@ -45,6 +45,7 @@ class Client:
         self.tenant = caller.tenant if caller else None
         self.is_admin = caller is None or ADMIN in caller.roles
         self.visibility = EVERYTHING if self.is_admin else service.visibility
+        self.started: str | None = None  # the run that this request started, for the log
         self._runner = service.runner
 
     @property
@@ -62,6 +63,13 @@ class Client:
 
     async def session_id(self, given: str) -> str:
         return await stored_id(given, self.user_id, self.service.store.session)
+
+    async def find_run(self, given: str, owner: str | None = None) -> str:
+        """As `run_id`, but it may be another user's. The caller's own comes first, unless `owner` names whose."""
+        return await existing_id(given, owner or self.user_id, self.service.store.get)
+
+    async def find_session(self, given: str, owner: str | None = None) -> str:
+        return await existing_id(given, owner or self.user_id, self.service.store.session)
 
     def public(self, item: Run | Event) -> dict[str, Any]:
         """A run or an event that this client gave, as JSON."""
@@ -152,7 +160,7 @@ class Client:
                 raise invalid(f"run_id: It is taken by a run of {run.member!r}. Choose another.")
             return run
         self.service.admit()
-        run_id = run_id or new_run_id()
+        self.started = run_id = run_id or new_run_id()
         with self.service.handing_over():
             return await runner.start_async(input, session_id=session_id, run_id=run_id, **self.own, **options)
         return await runner.get_async(run_id, **self.own)

@@ -1,8 +1,10 @@
 """What every request passes before it reaches a route. A new route is private unless it is listed here."""
 
 import json
+import logging
 import math
 import re
+import time
 
 from starlette.requests import ClientDisconnect, Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
@@ -11,6 +13,8 @@ from retinue.server.access import Access
 from retinue.server.client import CLIENT, Client
 from retinue.server.problems import Problem, invalid, problem_of
 from retinue.server.service import Service
+
+_requests = logging.getLogger("retinue.requests")
 
 _PUBLIC = re.compile(r"/|/health|/ready|/docs|/openapi\.json|/static/(?:\w+/)?[\w.-]+")
 _POLICY = (
@@ -38,13 +42,15 @@ class Gate:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             return await self._app(scope, receive, send)
-        answered = False
+        answered, began = False, time.monotonic()
 
         async def send_with_headers(message: Message) -> None:
             nonlocal answered
             if message["type"] == "http.response.start":
                 answered = True
                 message["headers"] = [*message.get("headers", ()), *_HEADERS]
+                if _requests.isEnabledFor(logging.INFO):
+                    _log_request(scope, message["status"], time.monotonic() - began)
             await send(message)
 
         try:
@@ -94,6 +100,18 @@ def _route_path(scope: Scope) -> str:
     path: str = scope["path"]
     root = scope.get("root_path", "")
     return path[len(root) :] if path.startswith(f"{root}/") else path
+
+
+def _log_request(scope: Scope, status: int, seconds: float) -> None:
+    """The query is left out, as it may hold what a user searched for."""
+    client: Client | None = scope.get(CLIENT)
+    if client is None and status < 400:
+        return  # a probe, or one of the inspector's files
+    fields = {"method": scope["method"], "path": scope["path"], "status": status, "seconds": round(seconds, 4)}
+    if client:
+        run_id = client.started or scope.get("path_params", {}).get("run_id")
+        fields |= {"tenant": client.tenant, "user_id": client.user_id, "run_id": run_id}
+    _requests.info("%s %r %d", scope["method"], scope["path"], status, extra=fields)
 
 
 def _finite(text: str) -> float:

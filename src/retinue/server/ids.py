@@ -13,10 +13,11 @@ from retinue.stores.base import RunRow, SessionRow
 
 _PREFIX = re.compile(r"~[0-9a-f]{24}~")
 
+Find = Callable[[str], Awaitable[RunRow | SessionRow | None]]
 
-async def stored_id(
-    given: str, user_id: str | None, find: Callable[[str], Awaitable[RunRow | SessionRow | None]]
-) -> str:
+
+async def stored_id(given: str, user_id: str | None, find: Find) -> str:
+    """Where the user's own run or session with this id is stored, or would be."""
     if "\0" in given:
         raise ConfigError("An id has no NUL character.")
     if user_id is None:
@@ -26,6 +27,12 @@ async def stored_id(
         return given
     aside = f"~{hashlib.sha256(user_id.encode('utf-8', 'surrogatepass')).hexdigest()[:24]}~{given}"
     return aside if await find(aside) or plain else given
+
+
+async def existing_id(given: str, user_id: str | None, find: Find) -> str:
+    """As `stored_id`, but if the user has none with this id, it is whoever's is stored so. They may not see it."""
+    own = await stored_id(given, user_id, find)
+    return own if own == given or await find(own) else given
 
 
 def as_given(text: str) -> str:

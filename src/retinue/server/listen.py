@@ -2,7 +2,11 @@
 
 import asyncio
 import contextlib
+import math
+import os
 import socket
+import threading
+import time
 from collections.abc import Callable
 from types import FrameType
 
@@ -10,9 +14,10 @@ import uvicorn
 from fastapi import FastAPI
 
 from retinue.core.errors import ConfigError
-from retinue.server.service import Service
+from retinue.server.service import PATIENCE_SECONDS, Service
 
 _LINGER_SECONDS = 2  # for clients to read the last events, once the runs have drained
+_OVERRUN_SECONDS = 2  # past the drain's time, for runs to record that they were stopped
 _BACKLOG = 2048
 _IDLE_SECONDS = 75  # longer than clients and proxies keep a connection, so that none reuses one as it closes
 
@@ -46,16 +51,35 @@ class _Server(uvicorn.Server):
 
     def __init__(self, app: FastAPI, say: Callable[[str], None]) -> None:
         config = uvicorn.Config(
-            app, lifespan="off", ws="none", log_level="warning", backlog=_BACKLOG, timeout_keep_alive=_IDLE_SECONDS
+            app,
+            lifespan="off",
+            ws="none",
+            log_config=None,
+            log_level="warning",
+            access_log=False,
+            backlog=_BACKLOG,
+            timeout_keep_alive=_IDLE_SECONDS,
         )
         super().__init__(config)
         self._service: Service = app.state.service
         self._say = say
         self._hurried = False
+        self._deadline = math.inf
 
     def handle_exit(self, sig: int, frame: FrameType | None) -> None:
         self._hurried = self.should_exit
         self.should_exit = True
+        seconds = 0 if self._hurried else self._service.drain_seconds
+        self._deadline = min(self._deadline, time.monotonic() + seconds)
+        # On a thread, because the tool that will not stop may be blocking the event loop.
+        backstop = threading.Timer(min(seconds + _OVERRUN_SECONDS, threading.TIMEOUT_MAX), self._exit_if_stuck)
+        backstop.daemon = True
+        backstop.start()
+
+    def _exit_if_stuck(self) -> None:
+        if count := self._service.in_flight:
+            self._say(f"Some runs would not stop ({count}). They are left for the next server, as after a crash.")
+            os._exit(0)
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         closing = asyncio.create_task(super().shutdown(sockets))
@@ -67,14 +91,15 @@ class _Server(uvicorn.Server):
         if not draining.done():
             await self._service.stop_runs(0)
         await draining
-        await asyncio.wait([closing], timeout=_LINGER_SECONDS)
+        left = max(self._deadline - time.monotonic(), 2 * PATIENCE_SECONDS)
+        await asyncio.wait([closing], timeout=min(left, _LINGER_SECONDS))
         for connection in list(self.server_state.connections):
             connection.transport.abort()
         await asyncio.wait([closing], timeout=_LINGER_SECONDS)
 
 
-def listen(app: FastAPI, listener: socket.socket, greeting: str, say: Callable[[str], None]) -> None:
-    """Serve until SIGTERM or SIGINT, then drain and close the runner."""
+def listen(app: FastAPI, listener: socket.socket, ready: Callable[[], None], say: Callable[[str], None]) -> None:
+    """Serve until SIGTERM or SIGINT, then drain and close the runners. `ready` is called once, as serving begins."""
     service: Service = app.state.service
     server = _Server(app, say)
 
@@ -85,7 +110,7 @@ def listen(app: FastAPI, listener: socket.socket, greeting: str, say: Callable[[
             await service.runner.runs_async(limit=1)  # a database that cannot be opened is an error now, not later
             with server.capture_signals():
                 await service.open()
-                say(greeting)
+                ready()
                 await server.serve([listener])
 
     allow_many_connections()

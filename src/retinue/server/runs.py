@@ -22,20 +22,23 @@ _FILTER_DEPTH = 16
 _A_RUN: dict[str, Any] = {"response_model": schemas.Run, "response_description": "The run", "tags": ["Runs"]}
 
 
-async def _stored_run_id(client: CurrentClient, run_id: str) -> str:
-    return await client.run_id(run_id)
+def _filter(description: str) -> Any:
+    return Query(description=description, pattern=r"^[^\x00]*$")
 
 
-async def _stored_session_id(client: CurrentClient, session_id: str) -> str:
-    return await client.session_id(session_id)
+Owner = Annotated[str | None, _filter("Whose id it is, if it is another user's and you have one like it.")]
+
+
+async def _stored_run_id(client: CurrentClient, run_id: str, user_id: Owner = None) -> str:
+    return await client.find_run(run_id, user_id)
+
+
+async def _stored_session_id(client: CurrentClient, session_id: str, user_id: Owner = None) -> str:
+    return await client.find_session(session_id, user_id)
 
 
 RunId = Annotated[str, Depends(_stored_run_id)]
 SessionId = Annotated[str, Depends(_stored_session_id)]
-
-
-def _filter(description: str) -> Any:
-    return Query(description=description, pattern=r"^[^\x00]*$")
 
 
 @router.post("/runs", status_code=202, summary="Start a run", **_A_RUN)
@@ -63,15 +66,18 @@ async def list_runs(
     """Newest first. `status=paused` is an inbox of the requests that wait for a person."""
     found = await client.runs(
         user_id=user_id,
-        session_id=session_id and await client.session_id(session_id),
+        session_id=session_id and await client.find_session(session_id, user_id),
         status=status,
         member=member,
         metadata=_wanted_metadata(metadata or []),
-        before=await client.run_id(before) if before else None,
+        before=(before if client.is_admin else await client.run_id(before)) if before else None,
         limit=limit + 1,
     )
     runs = [client.public(run) for run in found[:limit]]
-    return Json({"runs": runs, "next": runs[-1]["run_id"] if len(found) > limit else None})
+    if len(found) <= limit:
+        return Json({"runs": runs, "next": None})
+    # An admin's list can hold one id twice, from two users, so its place is marked by the stored id.
+    return Json({"runs": runs, "next": found[limit - 1].run_id if client.is_admin else runs[-1]["run_id"]})
 
 
 def _wanted_metadata(terms: list[str]) -> dict[str, Any] | None:

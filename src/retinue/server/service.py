@@ -36,7 +36,7 @@ class Service:
         for runner in runners:
             runner._host.managed = True
         self._max_runs = max_runs
-        self._drain_seconds = drain_seconds
+        self.drain_seconds = drain_seconds
         self._drained_at = math.inf
         self._recovery: asyncio.Task[None] | None = None
         self._draining: asyncio.Task[None] | None = None
@@ -119,7 +119,7 @@ class Service:
         if self._recovery is not None:
             self._recovery.cancel()
             await asyncio.wait([self._recovery])
-        await self.stop_runs(self._drain_seconds)
+        await self.stop_runs(self.drain_seconds)
         self._drained_at = time.monotonic()
 
     async def stop_runs(self, seconds: float) -> None:

@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable, Coroutine, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import timedelta
@@ -36,7 +36,7 @@ def _hand_back(why: str, seconds: float) -> ApplicationError:
 class Station:
     """What all of a worker's deliveries share. The runs use `loop`."""
 
-    runner: Runner[Any]
+    runners: Mapping[str, Runner[Any]]  # by their members' names; they share a database
     loop: asyncio.AbstractEventLoop
     healthy: Callable[[], bool]
     max_crashes: int
@@ -47,8 +47,8 @@ class Delivery:
 
     def __init__(self, station: Station, run_id: str) -> None:
         self._station = station
-        self._runner = station.runner
-        self._host = station.runner._host
+        self._runner = next(iter(station.runners.values()))  # until the run's row says whose it is
+        self._host = self._runner._host
         self._run_id = run_id
         self._info = activity.info()
         # Kept in the heartbeat: how many calls had finished, and how many workers have taken the run since.
@@ -114,9 +114,12 @@ class Delivery:
             await asyncio.sleep(0.5)
 
     async def _check_it_is_ours(self, row: RunRow) -> None:
-        if row.member != (member := self._host.require_member().name):
-            log.warning("Run %r is for %r, not %r. Give each its own task queue.", row.run_id, row.member, member)
+        if row.member not in self._station.runners:
+            served = ", ".join(map(repr, self._station.runners))
+            log.warning("Run %r is for %r, not %s. Give each its own task queue.", row.run_id, row.member, served)
             raise self._give_back("This worker serves another member.", 1)
+        self._runner = self._station.runners[row.member]
+        self._host = self._runner._host
         if row.status == "queued" and row.session_id is not None:
             # To wait here would hold a place that the run ahead of it may need.
             store = self._host.store

@@ -3,11 +3,11 @@ import logging
 import signal
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
 from datetime import timedelta
-from typing import Any
+from typing import Any, NamedTuple
 
 import temporalio.worker
 from temporalio import activity
@@ -28,26 +28,49 @@ STALL_SECONDS = 120.0  # an event loop that is blocked for longer counts as a de
 _RECOVER_SECONDS = 15.0
 
 
+class _Queue(NamedTuple):
+    temporal: Temporal
+    name: str
+    runners: dict[str, Runner[Any]]  # by their members' names
+
+
+def _by_queue(runners: list[Runner[Any]]) -> list[_Queue]:
+    queues: dict[tuple[str, str, str], _Queue] = {}
+    for runner in runners:
+        temporal = runner._host.workers if isinstance(runner, Runner) else None
+        if not isinstance(temporal, Temporal) or runner.member is None:
+            raise ConfigError("A Worker needs a Runner(member, db=..., workers=Temporal(...)).")
+        if isinstance(runner._host.store, MemoryStore):
+            raise ConfigError("A Worker needs a db that other processes share, such as a postgresql:// URL.")
+        name = temporal._queue(runner.member.name)
+        queue = queues.setdefault((temporal.address, temporal.namespace, name), _Queue(temporal, name, {}))
+        if queue.runners.setdefault(runner.member.name, runner) is not runner:
+            raise ConfigError(f"A Worker was given two members named {runner.member.name!r}. Rename one.")
+    if not queues:
+        raise ConfigError("A Worker needs at least one runner.")
+    return list(queues.values())
+
+
 class Worker:
     """Does the background runs of a `Runner(member, db=..., workers=Temporal(...))`, up to `max_runs` at once.
 
+    It also takes a list of runners, each with a member of its own. `max_runs` is then for each task queue.
     When it is stopped, its runs get `drain_seconds` to finish. The rest go on at another worker.
     A run fails once `max_crashes` workers in a row have died with it, and none of its calls has finished meanwhile.
     """
 
     def __init__(
-        self, runner: Runner[Any], *, max_runs: int = 100, drain_seconds: float = 20.0, max_crashes: int = 5
+        self,
+        runner: Runner[Any] | Sequence[Runner[Any]],
+        *,
+        max_runs: int = 100,
+        drain_seconds: float = 20.0,
+        max_crashes: int = 5,
     ) -> None:
-        temporal = runner._host.workers
-        if runner.member is None or not isinstance(temporal, Temporal):
-            raise ConfigError("A Worker needs a Runner(member, db=..., workers=Temporal(...)).")
-        if isinstance(runner._host.store, MemoryStore):
-            raise ConfigError("A Worker needs a db that other processes share, such as a postgresql:// URL.")
+        self._runners = list(runner) if isinstance(runner, Sequence) else [runner]
+        self._queues = _by_queue(self._runners)
         if max_runs < 1 or max_crashes < 1 or not drain_seconds >= 0:
             raise ConfigError("max_runs and max_crashes must be at least 1, and drain_seconds at least 0.")
-        self._runner = runner
-        self._member = runner.member.name
-        self._temporal = temporal
         self._max_runs = max_runs
         self._drain_seconds = drain_seconds
         self._max_crashes = max_crashes
@@ -60,18 +83,18 @@ class Worker:
 
     async def run_async(self) -> None:
         """Work until `stop()`, or until cancelled. The runs use this event loop."""
-        await self._runner._host.store.runs(RunFilter(), 1)  # a wrong db is reported now, not by every run
-        client = await self._temporal._client()
+        for runner in self._runners:
+            await runner._host.store.runs(RunFilter(), 1)  # a wrong db is reported now, not by every run
+        clients = [await queue.temporal._client() for queue in self._queues]
         loop = asyncio.get_running_loop()
         ended: Future[None] = Future()
 
         # Temporal gets a loop of its own. If it shared the runs', a tool that blocks would stop every heartbeat.
         def poll() -> None:
             try:
-                ended.set_result(asyncio.run(self._poll(client, loop)))
+                ended.set_result(asyncio.run(self._poll_all(clients, loop)))
             except BaseException as error:
-                advice = "Check the namespace, and that the API key may use it."
-                ended.set_exception(self._temporal._explain(error.__cause__ or error, advice))
+                ended.set_exception(error)
 
         self._pulse = time.monotonic()
         chores = [asyncio.create_task(self._keep_pulse()), asyncio.create_task(self._keep_recovering())]
@@ -104,13 +127,27 @@ class Worker:
                 loop.add_signal_handler(number, on_signal)
         await self.run_async()
 
-    async def _poll(self, client: Client, loop: asyncio.AbstractEventLoop) -> None:
-        queue = self._temporal._queue(self._member)
+    async def _poll_all(self, clients: list[Client], loop: asyncio.AbstractEventLoop) -> None:
+        faults: list[RetinueError] = []
+
+        async def poll(queue: _Queue, client: Client) -> None:
+            try:
+                await self._poll(queue, client, loop)
+            except Exception as error:
+                advice = "Check the namespace, and that the API key may use it."
+                faults.append(queue.temporal._explain(error.__cause__ or error, advice))
+                self.stop()
+
+        await asyncio.gather(*map(poll, self._queues, clients))
+        if faults:
+            raise faults[0]
+
+    async def _poll(self, queue: _Queue, client: Client, loop: asyncio.AbstractEventLoop) -> None:
         worker = temporalio.worker.Worker(
             client,
-            task_queue=queue,
+            task_queue=queue.name,
             workflows=[RunWorkflow],
-            activities=[self._activity(loop)],
+            activities=[self._activity(queue, loop)],
             max_concurrent_activities=self._max_runs,
             # A cached workflow's next task waits ten seconds for the worker that has it, dead or not.
             max_cached_workflows=0,
@@ -125,15 +162,16 @@ class Worker:
         while not (working.done() or worker.is_running):
             await asyncio.sleep(0.01)
         if worker.is_running:
-            log.info("Waiting for runs of %r on task queue %r at %s.", self._member, queue, self._temporal.address)
+            members = ", ".join(map(repr, queue.runners))
+            log.info("Waiting for runs of %s on task queue %r at %s.", members, queue.name, queue.temporal.address)
         while not (working.done() or self._stopping.is_set()):
             await asyncio.sleep(0.1)
         if not working.done():
             await worker.shutdown()
         await working
 
-    def _activity(self, loop: asyncio.AbstractEventLoop) -> Callable[[str], Any]:
-        station = Station(self._runner, loop, self._healthy, self._max_crashes)
+    def _activity(self, queue: _Queue, loop: asyncio.AbstractEventLoop) -> Callable[[str], Any]:
+        station = Station(queue.runners, loop, self._healthy, self._max_crashes)
 
         @activity.defn(name=ACTIVITY)
         async def drive(packed_run_id: str) -> None:
@@ -154,8 +192,9 @@ class Worker:
     async def _keep_recovering(self) -> None:
         """A process can die between storing a run and handing it to Temporal."""
         while True:
-            try:
-                await self._runner._host.recover()
-            except RetinueError as error:
-                log.warning("%s", error)
+            for runner in self._runners:
+                try:
+                    await runner._host.recover()
+                except RetinueError as error:
+                    log.warning("%s", error)
             await asyncio.sleep(_RECOVER_SECONDS)
