@@ -1,17 +1,58 @@
+import asyncio
 import shutil
+import sqlite3
+from contextlib import closing
 from pathlib import Path
 
+import asyncpg
 import pytest
 from project.stored_team import Quote, effects, shop
+from storage.services import fresh_database
 
 from retinue import Runner
+from retinue.stores.postgres import schema
 from retinue.testing import replay
 
+HERE = Path(__file__).parent
 
-@pytest.fixture(params=sorted(Path(__file__).parent.glob("format_*.db")), ids=lambda path: path.stem)
+
+def format_1_in_postgres(file):
+    """A database with the tables that format 1 made, and the rows of the SQLite file."""
+    url = fresh_database()
+
+    async def copy(source):
+        target = await asyncpg.connect(url)
+        await target.execute(f"{schema.migration(1)}; UPDATE retinue_format SET version = 1")
+        for table in ("runs", "entries", "sessions", "turns"):
+            for found in source.execute(f"SELECT * FROM retinue_{table}"):
+                row = dict(found)
+                if table == "runs":
+                    row |= {"managed": bool(row["managed"]), "closed": bool(row["closed"]), "stamp": 0, "owner": None}
+                marks = ", ".join(f"${number}" for number in range(1, len(row) + 1))
+                into = f"INSERT INTO retinue_{table} ({', '.join(row)}) OVERRIDING SYSTEM VALUE VALUES ({marks})"
+                await target.execute(into, *row.values())
+        await target.execute("ALTER TABLE retinue_runs ALTER position RESTART WITH 100")
+        await target.close()
+
+    with closing(sqlite3.connect(file)) as source:
+        source.row_factory = sqlite3.Row
+        asyncio.run(copy(source))
+    return url
+
+
+@pytest.fixture(
+    params=[
+        *sorted(path.name for path in HERE.glob("format_*.db")),
+        pytest.param("postgres", marks=pytest.mark.xdist_group("services")),
+    ]
+)
 def runner(request, tmp_path):
     effects.clear()
-    with Runner(shop, db=shutil.copy(request.param, tmp_path)) as runner:
+    if request.param == "postgres":
+        db = format_1_in_postgres(shutil.copy(HERE / "format_1.db", tmp_path))
+    else:
+        db = shutil.copy(HERE / request.param, tmp_path)
+    with Runner(shop, db=db) as runner:
         yield runner
 
 

@@ -231,7 +231,19 @@ async def test_a_migration_runs_once_and_an_older_retinue_then_refuses(url, open
 async def test_schemas_keep_stores_apart(url, opened):
     sql(url, "CREATE SCHEMA other")
     await finish(opened(url), "r")
-    assert await opened(f"{url}?search_path=other").runs(RunFilter(), 10) == []
+    for path in ("search_path=other,public", "search_path=OTHER", "options=-csearch_path%3Dother,public"):
+        assert await opened(f"{url}?{path}").runs(RunFilter(), 10) == []
+    await finish(opened(f"{url}?search_path=other,public"), "staged")
+    assert await opened(url).get("staged") is None
+    with pytest.raises(StoreError, match="the schema 'mistyped' does not exist"):
+        await opened(f"{url}?search_path=mistyped,public").get("r")
+
+
+@run_async
+async def test_a_schema_made_later_for_the_user_does_not_hide_the_store(url, opened):
+    await finish(opened(url), "r")
+    sql(url, "CREATE SCHEMA AUTHORIZATION CURRENT_USER")
+    assert await opened(url).read("r") == entries(1)
 
 
 def test_the_durability_acceptance_checks_pass(url, tmp_path):

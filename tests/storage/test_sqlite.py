@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 from programs import missing, need
-from storage.support import entries, finish, row, run_async, script, write
+from storage.support import entries, finish, row, run_async, script, until, write
 
 from retinue.core.errors import ConfigError, StoreError
 from retinue.stores.base import Ending, Entry
@@ -247,3 +247,28 @@ async def test_a_link_to_the_file_sees_the_same_owners_and_closing_leaves_one_fi
     await linked.close()
     await store.close()
     assert sorted(os.listdir(tmp_path)) == ["link.db", "runs.db"]
+
+
+@run_async
+async def test_a_new_file_and_its_log_are_private_and_an_old_one_keeps_its_mode(tmp_path, opened):
+    store = opened(str(tmp_path / "runs.db"))
+    await finish(store, "r")
+    assert {path.stat().st_mode & 0o777 for path in tmp_path.iterdir() if path.is_file()} == {0o600}
+    await store.close()
+    store.path.chmod(0o660)
+    await finish(store, "shared")
+    assert store.path.stat().st_mode & 0o777 == 0o660
+
+
+@run_async
+async def test_an_erasure_that_a_reader_holds_up_is_reported_and_then_finished(tmp_path, opened, caplog):
+    store = opened(str(tmp_path / "runs.db"))
+    await finish(store, "r", request=b"a private matter")
+    with closing(sqlite3.connect(store.path, isolation_level=None)) as backup:
+        backup.executescript("BEGIN; SELECT * FROM retinue_runs")
+        assert await store.delete(run_id="r") == 1
+        assert "the erased text is still in" in caplog.text
+        backup.execute("COMMIT")
+        await until(lambda: (tmp_path / "runs.db-wal").stat().st_size == 0)
+    await store.close()
+    assert not any(b"private" in data for data in contents(tmp_path).values())

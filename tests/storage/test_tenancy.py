@@ -8,7 +8,7 @@ from retinue.core.jsonio import dumps
 from retinue.stores.base import Ending, RunFilter, Waits
 from retinue.stores.evaluations import EvaluationRecords
 from retinue.stores.keys import key_of
-from retinue.stores.rows import Feedback
+from retinue.stores.rows import Backlog, Feedback
 from retinue.stores.sql.columns import pack_key
 
 
@@ -111,3 +111,17 @@ async def test_evaluations_keep_their_records_by_name(store):
     assert (await records.names(), await records.items("é")) == (["b", "é"], {"x" * 3000: b"2"})
     await records.remove("é")
     assert await records.names() == ["b"]
+
+
+@run_async
+async def test_a_read_stops_at_the_entry_that_reaches_its_size(store):
+    await store.create(row(), own=False, entries=entries(1, 2, 3, 4))  # of 7 bytes each
+    assert [len(await store.read("r", 1, max_bytes=size)) for size in (1, 7, 8, 99)] == [1, 1, 2, 3]
+
+
+@run_async
+async def test_unfinished_runs_are_counted_across_tenants(store):
+    await finish(store, "done")
+    for name, fields in {"a": {"tenant": "acme"}, "b": {}, "c": {"trial": "nightly"}}.items():
+        await store.create(row(name, status="paused", updated=ord(name), **fields), own=False)
+    assert await store.unfinished() == [Backlog("m", "paused", 2, ord("a"))]

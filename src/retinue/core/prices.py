@@ -26,12 +26,22 @@ class Price:
 
 
 def listed_cost(
-    provider: str, model: str, inputs: int, outputs: int, cached: int, written: int, *, calls: int = 1
+    provider: str,
+    model: str,
+    inputs: int,
+    outputs: int,
+    cached: int,
+    written: int,
+    *,
+    calls: int = 1,
+    at: float | None = None,
 ) -> float | None:
     """The cost of `calls` calls that used these tokens between them, or None if the model is not listed.
 
     `provider` is a name, or the host name of a server that Retinue does not know.
+    `at` is the time of the calls, if not now.
     """
+    from datetime import UTC, datetime
     from decimal import Decimal
 
     import genai_prices  # slow, so not before someone asks
@@ -48,9 +58,11 @@ def listed_cost(
     sellers: list[dict[str, Any]] = [{"provider_id": "google" if provider == "gemini" else provider}]
     if "." in provider:  # a seller that the table knows by its address, or else a gateway to the model's maker
         sellers = [{"provider_api_url": f"https://{provider}/"}, {}]
+    moment = None if at is None else datetime.fromtimestamp(at, UTC)
     for seller in sellers:
         try:
-            return float(genai_prices.calc_price(usage, model, **seller).total_price) * calls
+            price = genai_prices.calc_price(usage, model, genai_request_timestamp=moment, **seller)
+            return float(price.total_price) * calls
         except LookupError:
             continue
     return None

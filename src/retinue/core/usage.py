@@ -78,6 +78,11 @@ class Usage(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
         return None if None in costs else sum(cost or 0.0 for cost in costs)
 
     @property
+    def known_cost(self) -> float:
+        """US dollars, leaving out the calls to models with no known price."""
+        return sum(charge.cost or 0.0 for charge in self._charges)
+
+    @property
     def by_member(self) -> dict[str, "Usage"]:
         """The usage of each member's own model calls, by member name."""
         groups: dict[str, list[Charge]] = {}

@@ -12,6 +12,7 @@ The rules that every store keeps:
 """
 
 import asyncio
+import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, Literal, TypeVar
@@ -20,6 +21,7 @@ from retinue.core.errors import BusyError
 from retinue.stores.hub import Hub
 from retinue.stores.keys import Key, run_topic, session_topic
 from retinue.stores.rows import (
+    Backlog,
     Ending,
     Entry,
     Feedback,
@@ -99,6 +101,11 @@ def taken_over(run_id: str) -> BusyError:
     return BusyError(f"Run {run_id!r} was taken over by another owner, so this one has stopped.")
 
 
+def fitting(sizes: Sequence[int], max_bytes: int) -> int:
+    """How many entries of these sizes start within `max_bytes`."""
+    return sum(end - size < max_bytes for size, end in zip(sizes, itertools.accumulate(sizes), strict=True))
+
+
 class Store(ABC):
     """Constructing one does no I/O. It opens, and makes or migrates its tables, on first use."""
 
@@ -106,6 +113,11 @@ class Store(ABC):
 
     def __init__(self) -> None:
         self.hub = Hub()
+
+    @property
+    def location(self) -> str:
+        """Equal for stores that were given the same database. It holds no password."""
+        return f"memory {id(self)}"
 
     @abstractmethod
     async def create(
@@ -134,8 +146,14 @@ class Store(ABC):
         """Newest first."""
 
     @abstractmethod
-    async def read(self, run: Key, after: int = 0, limit: int | None = None) -> list[Entry]:
-        """The stored entries with a greater seq, in order."""
+    async def read(
+        self, run: Key, after: int = 0, limit: int | None = None, *, max_bytes: int | None = None
+    ) -> list[Entry]:
+        """The stored entries with a greater seq, in order. The one that reaches `max_bytes` is the last."""
+
+    @abstractmethod
+    async def unfinished(self) -> list[Backlog]:
+        """How many runs of each member are queued, running, paused, or failed and open. Trials are left out."""
 
     @abstractmethod
     async def session(self, session: Key) -> SessionRow | None: ...

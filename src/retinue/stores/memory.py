@@ -10,11 +10,11 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from retinue.core.errors import BusyError, NotFoundError
-from retinue.core.jsonio import loads
-from retinue.stores.base import LOST, Lease, Store, taken_over
+from retinue.stores.base import LOST, Lease, Store, fitting, taken_over
 from retinue.stores.keys import Key, id_of, key_of, run_topic, session_topic
 from retinue.stores.memory_tables import MemoryTables
 from retinue.stores.rows import (
+    Backlog,
     Ending,
     Entry,
     Feedback,
@@ -27,7 +27,7 @@ from retinue.stores.rows import (
     Turn,
     Waits,
 )
-from retinue.stores.search import mentions
+from retinue.stores.search import matches
 
 if TYPE_CHECKING:
     from sqlite3 import Connection
@@ -114,12 +114,24 @@ class MemoryStore(Store):
 
     async def runs(self, where: RunFilter, limit: int) -> list[RunRow]:
         with self._lock:
-            found = (copy(run.row) for run in reversed(self._runs.values()) if _matches(run, where))
+            newest = reversed(self._runs.values())
+            found = (copy(run.row) for run in newest if matches(run.row, run.waits.approvers, where))
             return list(itertools.islice(found, limit))
 
-    async def read(self, run: Key, after: int = 0, limit: int | None = None) -> list[Entry]:
-        found = self._runs.get(run)
-        return list(itertools.islice((entry for entry in found.entries if entry.seq > after), limit)) if found else []
+    async def read(
+        self, run: Key, after: int = 0, limit: int | None = None, *, max_bytes: int | None = None
+    ) -> list[Entry]:
+        journal = found.entries if (found := self._runs.get(run)) else []
+        page = list(itertools.islice((entry for entry in journal if entry.seq > after), limit))
+        return page if max_bytes is None else page[: fitting([len(entry.data) for entry in page], max_bytes)]
+
+    async def unfinished(self) -> list[Backlog]:
+        times: dict[tuple[str, Status], list[float]] = {}
+        with self._lock:
+            for row in (run.row for run in self._runs.values()):
+                if row.status not in ("completed", "cancelled") and not row.closed and row.trial is None:
+                    times.setdefault((row.member, row.status), []).append(row.updated)
+        return [Backlog(member, status, len(each), min(each)) for (member, status), each in times.items()]
 
     async def session(self, session: Key) -> SessionRow | None:
         return copy(found.row) if (found := self._sessions.get(session)) else None
@@ -329,27 +341,3 @@ def _leave(session: _Session, turn: Turn) -> None:
     if session.row.open_run == turn.run_id:
         session.turns.append(turn)
         session.row.open_run, session.row.turns = None, len(session.turns)
-
-
-def _matches(run: _Run, where: RunFilter) -> bool:
-    row = run.row
-    score = row.feedback.score if row.feedback else None
-    if where.metadata:
-        labels = loads(row.metadata) or {}
-        for key, value in where.metadata.items():
-            if key not in labels or labels[key] != value or isinstance(labels[key], bool) != isinstance(value, bool):
-                return False
-    return (
-        row.alias is None
-        and (row.tenant == where.tenant or (where.all_tenants and where.session_id is None))
-        and (row.trial == where.trial or (where.all_trials and where.trial is None))
-        and (where.approvers is None or any(role in run.waits.approvers for role in where.approvers))
-        and where.has_feedback in (None, row.feedback is not None)
-        and (where.min_score is None or (score is not None and score >= where.min_score))
-        and (where.max_score is None or (score is not None and score <= where.max_score))
-        and all(getattr(where, k) in (None, getattr(row, k)) for k in ("user_id", "session_id", "member", "managed"))
-        and (where.statuses is None or row.status in where.statuses)
-        and (where.updated_before is None or row.updated < where.updated_before)
-        and (where.before is None or row.position < where.before)
-        and (where.text is None or mentions(row, where.text))
-    )

@@ -88,6 +88,15 @@ class Turn(Struct, frozen=True):
     data: bytes
 
 
+class Backlog(Struct, frozen=True):
+    """A member's runs that have one status, in all tenants."""
+
+    member: str
+    status: Status
+    runs: int
+    since: float  # the earliest `updated` among them
+
+
 class Mail(Struct, frozen=True):
     """Something left for a run: a signal, or with no name the answers to requests. It is kept until the run closes."""
 

@@ -37,6 +37,7 @@ _ADVICE = {
     "42704": "Take it out of the URL.",
     "53100": "Free some space on the server.",
 }
+_CHOOSING = "host", "port", "dbname", "search_path", "options"  # the parameters that may choose another store
 # libpq's own parameters, which asyncpg would send to the server as settings. Those that demand nothing are dropped.
 _CLIENT_ONLY = re.compile(r"connect_timeout=\d+|keepalives\w*=\d+|(channel_binding|gssencmode)=(disable|prefer)")
 
@@ -73,6 +74,8 @@ class Address:
         self._secrets = [secret for secret in secrets if secret]
         self._names_certificates = not options.keys().isdisjoint(("sslrootcert", "sslcert", "sslkey", "sslcrl"))
         self.name = f"PostgreSQL at {hosts}{parts.path}"
+        chosen = [f"{name}={options[name]}" for name in _CHOOSING if name in options]
+        self.location = " ".join([self.name, *chosen])
 
     async def connect(self, timeout: float) -> Connection:
         return await asyncpg.connect(

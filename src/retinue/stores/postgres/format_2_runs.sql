@@ -1,7 +1,13 @@
 -- Format 2: the functions that change runs. The rules at the top of format_1.sql hold for them.
 -- `charges` has an element for each entry: NULL, or what retinue_charge takes.
 
-DROP FUNCTION retinue_create, retinue_append, retinue_release, retinue_delete;
+DROP FUNCTION
+    retinue_create(
+        text, text, text, text, bytea, bytea, text, bytea, float8, float8, boolean, boolean, text, text, bigint, bigint,
+        bigint[], bytea[]),
+    retinue_append(bigint[], bigint[], bigint[], bytea[]),
+    retinue_release(bigint, bigint, text, text, float8, bytea, bytea, text, boolean, boolean, bytea, bigint[], bytea[]),
+    retinue_delete(text, text, text, boolean);
 
 -- Gives the new run's position, or NULL if the id is taken.
 CREATE FUNCTION retinue_create(

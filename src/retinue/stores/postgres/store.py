@@ -83,7 +83,11 @@ class PostgresStore(SQLStore):
         weakref.finalize(self, self._link.stop).atexit = False
 
     def __repr__(self) -> str:
-        return f"<PostgresStore: {self._address.name}>"
+        return f"<PostgresStore: {self.location}>"
+
+    @property
+    def location(self) -> str:
+        return self._address.location
 
     async def create(
         self, row: RunRow, *, own: bool, entries: Sequence[Entry] = (), eager: bool = False

@@ -8,9 +8,9 @@ from typing import Any
 from msgspec.structs import replace
 
 from retinue.core.jsonio import dumps
-from retinue.stores.base import Store
+from retinue.stores.base import Store, fitting
 from retinue.stores.keys import Key
-from retinue.stores.rows import Entry, Feedback, Mail, RunFilter, RunRow, SessionRow, Turn
+from retinue.stores.rows import Backlog, Entry, Feedback, Mail, RunFilter, RunRow, SessionRow, Turn
 from retinue.stores.search import mentions
 from retinue.stores.sql import columns, refusals
 from retinue.stores.sql.columns import (
@@ -93,7 +93,7 @@ class SQLStore(Store):
             ("position < ?", None if where.before is None else _bounded(where.before)),
             *(("labels LIKE ?", f"%{label}%") for label in columns.labels(where.metadata or {})),
         ]
-        conditions = ["alias IS NULL"]
+        conditions, postgres = ["alias IS NULL"], self.dialect == "postgres"
         if not where.all_tenants:
             # The tenant's index is for when no narrower one applies, and a query must spell out its condition.
             narrower = where.user_id or where.session_id or where.approvers or where.trial
@@ -107,7 +107,7 @@ class SQLStore(Store):
             conditions.append("feedback IS NOT NULL" if where.has_feedback else "feedback IS NULL")
         if words := re.findall("[a-z0-9]+", (where.text or "").lower()):
             # JSON and `pack` both leave these characters as they are, so this rules most runs out.
-            request = "encode(request, 'escape')" if self.dialect == "postgres" else "CAST(request AS TEXT)"
+            request = "encode(request, 'escape')" if postgres else "CAST(request AS TEXT)"
             tests.append((f"lower(run_id || {request}) LIKE ?", f"%{max(words, key=len)[:100]}%"))
         if where.statuses is not None:
             wanted = [repr(status) for status in _STATUSES if status in where.statuses]
@@ -122,18 +122,29 @@ class SQLStore(Store):
             if not where.approvers:
                 return []
             marks = ", ".join("?" * len(where.approvers))
-            conditions.append(f"position IN (SELECT run FROM retinue_waits WHERE label IN ({marks}))")
+            waiting = f"SELECT run FROM retinue_waits WHERE label IN ({marks})"
+            # As an array, or PostgreSQL may walk all the tenant's runs and look each one up.
+            conditions.append(f"position = ANY (ARRAY({waiting}))" if postgres else f"position IN ({waiting})")
             values += [columns.approver_label(role, where.tenant) for role in where.approvers]
         return await self._rows(f"{' AND '.join(conditions)} ORDER BY position DESC LIMIT ?", *values, _bounded(limit))
 
-    async def read(self, run: Key, after: int = 0, limit: int | None = None) -> list[Entry]:
-        records = await self._fetch(
-            f"SELECT seq, data FROM retinue_entries WHERE {self._of_run()} AND seq > ? ORDER BY seq LIMIT ?",
-            pack_key(run),
-            max(-1, min(after, _LARGEST)),
-            _bounded(limit),
-        )
+    async def read(
+        self, run: Key, after: int = 0, limit: int | None = None, *, max_bytes: int | None = None
+    ) -> list[Entry]:
+        page = f"FROM retinue_entries WHERE {self._of_run()} AND seq > ? ORDER BY seq LIMIT ?"
+        start = pack_key(run), max(-1, min(after, _LARGEST))
+        if max_bytes is not None:  # both databases know a value's length without reading it
+            sizes = await self._fetch(f"SELECT length(data) {page}", *start, _bounded(limit))
+            limit = fitting([size for (size,) in sizes], max_bytes)
+        records = await self._fetch(f"SELECT seq, data {page}", *start, _bounded(limit))
         return [Entry(seq, data) for seq, data in records]
+
+    async def unfinished(self) -> list[Backlog]:
+        records = await self._fetch(
+            f"SELECT member, status, count(*), min(updated) FROM retinue_runs WHERE {_UNFINISHED} "
+            "AND NOT closed AND trial IS NULL GROUP BY status, member"
+        )
+        return [Backlog(unpack(member), *rest) for member, *rest in records]
 
     async def mail(self, run: Key, after: int = 0) -> list[Mail]:
         query = f"SELECT number, name, data, time FROM retinue_mail WHERE {self._of_run()} AND number > ? ORDER BY 1"

@@ -43,6 +43,10 @@ class SQLiteStore(SQLStore):
     def __repr__(self) -> str:
         return f"SQLiteStore({str(self.path)!r})"
 
+    @property
+    def location(self) -> str:
+        return os.path.realpath(self.path)
+
     async def create(
         self, row: RunRow, *, own: bool, entries: Sequence[Entry] = (), eager: bool = False
     ) -> Lease | RunRow | None:
