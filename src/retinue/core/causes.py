@@ -10,10 +10,14 @@ from retinue.core.objects import Unstorable
 from retinue.core.values import freeze, thaw
 
 _SIMPLE = (str, int, float, bytes, type(None))
+_QUALIFIED_NAME = "__qualname__"
 
 
-def class_named(module: str, name: str) -> type[Exception] | None:
-    return next((kind for kind in _subclasses(Exception) if (kind.__module__, kind.__name__) == (module, name)), None)
+def class_named(module: str, name: str, attributes: Any = None) -> type[Exception] | None:
+    """The loaded class. Of several with one name, such as two models' `DoesNotExist`, `attributes` says which."""
+    found = [kind for kind in _subclasses(Exception) if (kind.__module__, kind.__name__) == (module, name)]
+    qualified = attributes[0].get(_QUALIFIED_NAME) if attributes else None
+    return next((kind for kind in found if kind.__qualname__ == qualified), found[0] if found else None)
 
 
 def _subclasses(base: type[Exception]) -> Iterator[type[Exception]]:
@@ -30,6 +34,8 @@ def simple_attributes(error: BaseException | None) -> Any:
     found = {name: value for name in ("args", *slots) if (value := getattr(error, name, None)) is not None}
     found.update(vars(error))
     kept = {name: item for name, item in found.items() if name[0] != "_" and _is_simple(item)}
+    if type(error).__qualname__ != type(error).__name__:
+        kept[_QUALIFIED_NAME] = type(error).__qualname__
     if isinstance(error, ExceptionGroup):  # `except*` goes by what is in it
         kept["exceptions"] = [
             [type(inner).__module__, type(inner).__name__, str(inner), simple_attributes(inner)]
@@ -63,9 +69,13 @@ def _filled(kind: Any, text: str, attributes: Any) -> Exception:
         found = thaw(*attributes) if attributes else {}
     except (LookupError, ValueError):  # an enum's class may be gone
         found = {}
+    found.pop(_QUALIFIED_NAME, None)
     error: Exception
     if issubclass(kind, ExceptionGroup) and "exceptions" in found:
-        inner = [rebuild(class_named(module, name) or Exception, *rest) for module, name, *rest in found["exceptions"]]
+        inner = [
+            rebuild(class_named(module, name, kept) or Exception, said, kept)
+            for module, name, said, kept in found["exceptions"]
+        ]
         error = BaseExceptionGroup.__new__(kind, found["message"], inner)
     else:
         error = kind.__new__(kind)

@@ -48,7 +48,7 @@ def failure_of(error: RunError) -> Failure:
 
 def error_of(failure: Failure, run_id: str, attributes: Any = None) -> RunError:
     """The error that `failure` describes. Its cause has the original's class, if that is loaded, and its text."""
-    kind = class_named(failure.module, failure.type)
+    kind = class_named(failure.module, failure.type, attributes)
     if kind is not None and issubclass(kind, RunError) and not failure.detail:
         error = kind(failure.message, path=failure.path, run_id=run_id)
     else:

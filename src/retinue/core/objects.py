@@ -1,73 +1,26 @@
-"""Instances of users' classes as JSON, and back. A class is found among those that are loaded, and never imported."""
+"""Instances of users' classes: their fields, and how they are made again from JSON."""
 
+import copy
 import dataclasses
-import enum
-import sys
-import types
-import weakref
-from collections.abc import Collection
+from collections import deque
+from collections.abc import Callable, Collection, Iterator
 from functools import lru_cache
 from typing import Any
 
 import msgspec
 
+from retinue.core.classes import UnknownClass as UnknownClass
+from retinue.core.classes import remember as remember
+from retinue.core.unchecked import read_unchecked
 from retinue.core.validation import adapter, validate
-
-_SCALAR_MODULES = (
-    *("datetime", "decimal", "uuid", "pathlib", "pathlib._local", "fractions", "ipaddress"),
-    "pydantic.networks",
-)
-
-# Classes that no module attribute leads to, such as those defined in a function.
-_seen: weakref.WeakValueDictionary[str, type] = weakref.WeakValueDictionary()
 
 
 class Unstorable(TypeError):
     """A value has no JSON form."""
 
 
-class UnknownClass(LookupError):
-    """A stored value's class is not loaded in this process."""
-
-
-def is_storable(kind: type) -> bool:
-    return (
-        hasattr(kind, "__pydantic_serializer__")
-        or dataclasses.is_dataclass(kind)
-        or issubclass(kind, enum.Enum | msgspec.Struct)
-        or (issubclass(kind, tuple) and hasattr(kind, "_fields"))
-        or kind.__module__ in _SCALAR_MODULES
-    )
-
-
-def remember(kind: type) -> str:
-    name = f"{kind.__module__}:{kind.__qualname__}"
-    _seen[name] = kind
-    return name
-
-
-def find_class(name: str) -> type:
-    module, _, qualified = name.partition(":")
-    found: Any = _seen.get(name)
-    # A script is `__main__` when it is run and has its own name when it is imported.
-    for home in (module, "__main__"):
-        if found is None:
-            found = sys.modules.get(home)
-            for part in qualified.split("."):
-                found = getattr(found, part, None)
-    if found is None:
-        found = next((kind for kind in list(_seen.values()) if kind.__qualname__ == qualified), None)
-    if found is None and module == "__main__":
-        homes = [vars(home) for home in list(sys.modules.values()) if isinstance(home, types.ModuleType)]
-        defined = [home[qualified] for home in homes if isinstance(home.get(qualified), type)]
-        candidates = {kind for kind in defined if is_storable(kind)}
-        found = candidates.pop() if len(candidates) == 1 else None
-    if not isinstance(found, type) or not is_storable(found):
-        raise UnknownClass(f"the class {qualified} of {module} is not loaded")
-    return found
-
-
 def dump(value: Any) -> Any:
+    """The JSON that the value's class reads back. Fingerprints are made of it, so it must not change."""
     try:
         if isinstance(value, msgspec.Struct):
             return msgspec.to_builtins(value)
@@ -78,7 +31,7 @@ def dump(value: Any) -> Any:
 
 
 def rebuild(data: Any, kind: Any) -> Any:
-    """The value has been through its validators once. If they would now change or refuse it, they are left out."""
+    """Read JSON with the class's validators. If they change or refuse what they once gave, they are left out."""
     try:
         value = validate(data, kind)
         if issubclass(kind, msgspec.Struct) or dump(value) == data:
@@ -86,51 +39,39 @@ def rebuild(data: Any, kind: Any) -> Any:
     except Exception:  # a validator may raise anything at a form that it never expected
         if issubclass(kind, msgspec.Struct):
             raise
-        return _unchecked(kind).validate_json(msgspec.json.encode(data), by_name=True)
+        return read_unchecked(data, kind, keep_plain=True)
     try:
-        return _unchecked(kind).validate_json(msgspec.json.encode(data), by_name=True)
+        return read_unchecked(data, kind, keep_plain=True)
     except ValueError:  # its stored form is one that only its validators can read
         return value
 
 
-@lru_cache(maxsize=256)
-def _unchecked(kind: Any) -> Any:
-    from pydantic_core import SchemaValidator
-
-    return SchemaValidator(_without_validators(adapter(kind).core_schema), _use_prebuilt=False)
-
-
-def _without_validators(node: Any) -> Any:
-    if type(node) in (list, tuple):
-        return type(node)(map(_without_validators, node))
-    if not isinstance(node, dict):
-        return node
-    if node.get("type") in ("function-before", "function-after", "function-wrap"):
-        module = getattr(node["function"]["function"], "__module__", None) or "pydantic"
-        if module.partition(".")[0] not in ("pydantic", "functools", *sys.stdlib_module_names):
-            return {**_without_validators(node["schema"]), **({"ref": node["ref"]} if "ref" in node else {})}
-    if node.get("type") in ("model", "dataclass"):
-        node = {key: item for key, item in node.items() if key != "post_init" or node["type"] == "model"}
-        node.pop("custom_init", None)
-    return {key: _without_validators(item) for key, item in node.items()}
+def try_unchecked(data: Any, kind: Any) -> Any:
+    """Read JSON without the class's validators. None if it cannot be."""
+    try:
+        return read_unchecked(data, kind)
+    except Exception:  # the class may have no schema, and pydantic's errors have no common base
+        return None
 
 
 def has_fields(kind: type) -> bool:
-    return hasattr(kind, "__pydantic_fields_set__") or dataclasses.is_dataclass(kind)
+    return hasattr(kind, "__pydantic_fields_set__") or hasattr(kind, "__dataclass_fields__")
 
 
 def fields_of(value: Any) -> dict[str, Any]:
-    names = _field_names(type(value))
-    if dataclasses.is_dataclass(value):
+    kind: Any = type(value)
+    names = _field_names(kind)
+    if not hasattr(value, "__pydantic_fields_set__"):
         return {name: getattr(value, name) for name in names if hasattr(value, name)}
     # Not by attribute, which warns for a deprecated field.
     return {**{name: item for name, item in vars(value).items() if name in names}, **(value.__pydantic_extra__ or {})}
 
 
+@lru_cache(maxsize=1024)
 def _field_names(kind: Any) -> Collection[str]:
-    return (
-        [field.name for field in dataclasses.fields(kind)] if dataclasses.is_dataclass(kind) else [*kind.model_fields]
-    )
+    if dataclasses.is_dataclass(kind):
+        return [field.name for field in dataclasses.fields(kind)]
+    return [*kind.model_fields]
 
 
 def given_fields(value: object) -> list[str] | None:
@@ -143,29 +84,75 @@ def is_same(one: Any, other: Any) -> bool:
     """Stricter than `==`: the classes match all the way down."""
     if type(one) is not type(other):
         return False
+    if type(one) in (str, int, bool):
+        return bool(one == other)
     if has_fields(type(one)):
         return given_fields(one) == given_fields(other) and is_same(fields_of(one), fields_of(other))
     if isinstance(one, dict):
         return one.keys() == other.keys() and all(is_same(item, other[key]) for key, item in one.items())
     if isinstance(one, list | tuple):
         return len(one) == len(other) and all(map(is_same, one, other))
-    return (one == other) is True  # an array answers with an array
-
-
-def mend(data: Any, kind: Any, fields: dict[str, Any], given: list[str] | None) -> Any:
-    """Rebuild a value, and give it the fields that its JSON does not carry. Raises ValueError."""
     try:
-        value = rebuild(data, kind)
+        return (one == other) is True  # an array answers with an array
     except ValueError:
-        if not fields.keys() >= set(_field_names(kind)):
-            raise
-        value = object.__new__(kind) if given is None else kind.model_construct(**fields)
-    names, extra = set(_field_names(kind)), getattr(value, "__pydantic_extra__", None)
-    for name, item in fields.items():
-        if name in names:
-            object.__setattr__(value, name, item)  # as it may be frozen
-        elif extra is not None:
-            extra[name] = item
+        return False
+
+
+def private_state(value: Any) -> Iterator[dict[str, Any]]:
+    """What the objects in a value hold beside their fields. A validator or `__post_init__` may have put it there."""
+    if has_fields(type(value)):
+        fields = fields_of(value)
+        held = {**getattr(value, "__dict__", {}), **(getattr(value, "__pydantic_private__", None) or {})}
+        if private := {name: item for name, item in held.items() if name not in fields}:
+            yield private
+        value = fields
+    if isinstance(value, dict | list | tuple | set | frozenset | deque):
+        for item in value.values() if isinstance(value, dict) else value:
+            if type(item) not in (str, int, float):
+                yield from private_state(item)
+
+
+def replace_inside(value: Any, change: Callable[[Any], Any]) -> Any:
+    """The value with `change` applied at every depth. Only what holds a change is copied, and no validator runs."""
+    if type(value) in (str, int, float):
+        return value
+    if (changed := change(value)) is not value:
+        return changed
+    if isinstance(value, dict):
+        pairs = replace_inside(items := list(value.items()), change)
+        return value if pairs is items else dict(pairs)
+    if isinstance(value, list | tuple | deque):
+        items = [replace_inside(item, change) for item in value]
+        if all(one is other for one, other in zip(items, value, strict=True)):
+            return value
+        base = next(base for base in (list, tuple, deque) if isinstance(value, base))
+        return getattr(value, "_make", base)(items)
+    if not (is_struct := isinstance(value, msgspec.Struct)) and not has_fields(type(value)):
+        return value
+    fields = msgspec.structs.asdict(value) if is_struct else fields_of(value)
+    if (replaced := replace_inside(fields, change)) is fields:
+        return value
+    return _with_fields(copy.copy(value), replaced)
+
+
+def mend(read: Any, kind: Any, fields: dict[str, Any], given: list[str] | None) -> Any:
+    """Give a value that was read from JSON the fields that its JSON does not carry. With no value, make one of them."""
+    if read is None:
+        if missing := [name for name in _field_names(kind) if name not in fields]:
+            raise ValueError(f"a stored {kind.__name__} lacks {', '.join(missing)}")
+        read = object.__new__(kind) if given is None else kind.model_construct(**fields)
     if given is not None:
-        object.__setattr__(value, "__pydantic_fields_set__", set(given))
+        object.__setattr__(read, "__pydantic_fields_set__", set(given))
+    return _with_fields(read, fields)
+
+
+def _with_fields(value: Any, fields: dict[str, Any]) -> Any:
+    """Sets them even if the value is frozen."""
+    for name, item in fields.items():
+        if isinstance(value, msgspec.Struct):
+            msgspec.structs.force_setattr(value, name, item)
+        elif name in _field_names(value.__class__):
+            object.__setattr__(value, name, item)
+        elif (extra := getattr(value, "__pydantic_extra__", None)) is not None:
+            extra[name] = item
     return value

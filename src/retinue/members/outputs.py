@@ -4,9 +4,10 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+from retinue.core.classes import keys_of, remember
 from retinue.core.errors import ConfigError
 from retinue.core.jsonio import loads
-from retinue.core.objects import remember
+from retinue.core.objects import fields_of, given_fields, has_fields
 from retinue.core.validation import explain, validate
 from retinue.tools.schema import ObjectSchema
 
@@ -30,10 +31,25 @@ def read_output(text: str, annotation: Any, schema: ObjectSchema) -> Any:
     problems = []
     for data in _readings(text, schema):
         try:
-            return validate(schema.unwrap(data), annotation)
+            output = validate(data := schema.unwrap(data), annotation)
+            if _ignores_all_of(data, output):
+                raise ValueError(f"it has none of the schema's fields, only {', '.join(map(repr, list(data)[:5]))}")
+            return output
+        except RecursionError:
+            problems.append("it is nested too deeply")
         except ValueError as error:
             problems.append(explain(error))
     raise ValueError(problems[0] if problems else "it is not JSON")
+
+
+def _ignores_all_of(data: Any, output: Any) -> bool:
+    """Whether the output is all defaults, although the reply said something."""
+    if not (isinstance(data, dict) and data):
+        return False
+    if not has_fields(type(output)):
+        return isinstance(output, dict) and not output
+    given = given_fields(output)
+    return bool(fields_of(output)) and not (keys_of(type(output)) & data.keys() if given is None else given)
 
 
 def _readings(text: str, schema: ObjectSchema) -> Iterator[Any]:

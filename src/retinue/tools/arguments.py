@@ -1,4 +1,4 @@
-"""A model's arguments, read against a tool's JSON Schema."""
+"""What a model wrote, read against a JSON Schema: a tool's arguments, or a typed answer."""
 
 import contextlib
 import itertools
@@ -60,6 +60,48 @@ def as_meant(arguments: dict[str, Any], schema: dict[str, Any]) -> dict[str, Any
     return mended
 
 
+def answer_as_meant(value: Any, node: dict[str, Any], root: dict[str, Any]) -> Any:
+    """Mend the same slips in an answer, and take it out of an envelope such as {"output": ...}.
+
+    A class whose fields have defaults would take the envelope for an empty answer. `node` is a part of `root`.
+    """
+    forms = list(_forms([node], root, set()))
+    if isinstance(value, dict) and len(value) == 1 and not _allows(forms, "object"):
+        (value,) = value.values()
+    return _mended(_opened(value, [node], root), [node], root)
+
+
+def _opened(value: Any, nodes: list[Any], root: dict[str, Any]) -> Any:
+    if not nodes or not isinstance(value, dict | list):
+        return value
+    forms = list(_forms(nodes, root, set()))
+    if isinstance(value, list):
+        items = [form["items"] for form in forms if "items" in form]
+        return [_opened(item, items, root) for item in value]
+    objects = [form for form in forms if _allows([form], "object")]
+    if objects and all(form.get("properties") for form in objects):
+        value = _contents(value, {name for form in objects for name in form["properties"]}) or value
+    return {key: _opened(item, _schemas_of(key, forms), root) for key, item in value.items()}
+
+
+def _contents(value: Any, fields: set[str]) -> dict[str, Any] | None:
+    """This object if it has any of the fields, or else the only object inside it that has."""
+    if isinstance(value, str) and value.lstrip().startswith("{"):
+        with contextlib.suppress(ValueError):
+            value = loads(value)
+    if not isinstance(value, dict):
+        return None
+    if fields & value.keys():
+        return value
+    found = [inner for item in value.values() if (inner := _contents(item, fields))]
+    return found[0] if len(found) == 1 else None
+
+
+def _schemas_of(key: str, forms: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    found = [(form.get("properties") or {}).get(key, form.get("additionalProperties")) for form in forms]
+    return [node for node in found if isinstance(node, dict)]
+
+
 def _may_hold_a_slip(value: Any) -> bool:
     if isinstance(value, dict | list):
         return any(map(_may_hold_a_slip, value.values() if isinstance(value, dict) else value))
@@ -81,8 +123,7 @@ def _mended(value: Any, nodes: list[Any], root: dict[str, Any]) -> Any:
         return value
     result = {}
     for key, item in value.items():
-        found = [(form.get("properties") or {}).get(key, form.get("additionalProperties")) for form in forms]
-        inner = [node for node in found if isinstance(node, dict)]
+        inner = _schemas_of(key, forms)
         defaults_to_null = item is None and any(node.get("default", ...) is None for node in inner)
         if not defaults_to_null or _allows(list(_forms(inner, root, set())), "null"):
             result[key] = _mended(item, inner, root)

@@ -7,6 +7,7 @@ from functools import cache
 from typing import Any
 
 from retinue.core.validation import adapter
+from retinue.tools.arguments import answer_as_meant
 
 _SCHEMA_MAPS = ("properties", "$defs", "patternProperties")
 _SCHEMA_LISTS = ("anyOf", "oneOf", "allOf", "prefixItems")
@@ -90,4 +91,8 @@ class ObjectSchema:
         self.schema = schema
 
     def unwrap(self, data: Any) -> Any:
-        return data[self.wrapper] if isinstance(data, dict) and list(data) == [self.wrapper] else data
+        """The type's own JSON, out of the field `name`, and out of any envelope that a model made up."""
+        if not self.wrapper:
+            return answer_as_meant(data, self.schema, self.schema)
+        inner = data[self.wrapper] if isinstance(data, dict) and list(data) == [self.wrapper] else data
+        return answer_as_meant(inner, self.schema["properties"][self.wrapper], self.schema)
