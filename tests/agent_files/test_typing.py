@@ -114,15 +114,10 @@ def test_a_name_is_never_taken_for_another_type(tmp_path, name):
         ("description: Reads\n read_only: true", 3, "remove the spaces before 'read_only'"),
         ('description: "Reads', 2, "never closed"),
         ("tools:\n  - shell\n  - red_file", 4, "Did you mean 'read_file'?"),
-        ("tools: Read, Grep, search, Bash", 2, "Write read_file for Read, search for Grep, shell for Bash."),
         ("tools:\n  write: false", 3, "List those that it may use"),
-        ("tools: Bash(git diff:*)", 2, "Choose from"),
-        ("name: a\ncolor: blue", 3, "Remove this line"),
         ("mode: subagent", 2, "Remove this line"),
-        ("disallowedTools: Write", 2, "under `tools`"),
         ("temperature: 0.1", 2, "model object"),
         ("instructions: Be brief", 2, "below the second line"),
-        ("maxTurns: 5", 2, "model_calls"),
         ("output: json", 2, "list the fields"),
         ("output: int | null", 2, "only a field can be optional"),
         ("tools: shell diff", 2, "Put commas"),
@@ -131,13 +126,17 @@ def test_a_name_is_never_taken_for_another_type(tmp_path, name):
         ("limits:\n  token: 5", 3, "Did you mean 'tokens'?"),
         ("limits:\n  cost: 0,50", 3, "plain number"),
         ("limits:\n  tokens: 10.000", 3, "whole number"),
-        ("limits:\n  tokens: -1", 2, "tokens"),
+        ("limits:\n  tokens: -1", 3, "tokens"),
         ("limits: 5", 2, "key: value"),
         ("on_error: reprot", 2, "Did you mean 'report'?"),
         ("model: antropic:claude", 2, "Did you mean 'anthropic'?"),
         ("pattern: pipline", 2, "Did you mean 'pipeline'?"),
         ("pattern: handoff", 2, "needs members"),
-        ("max_turns: 3", 2, "handoff or group_chat"),
+        ("speaker: model", 2, "the pattern group_chat"),
+        ("disallowedTools: Wrte", 2, "Did you mean 'Write'?"),
+        ("inputs:\n  title: str", 2, "Did you mean 'input'?"),
+        ("maxTurns: 5\nlimits: {model_calls: 6}", 2, "Keep one"),
+        ("skills: nowhere", 2, "no skill of that name"),
         ("output:\n  done: bol", 3, "Did you mean 'bool'?"),
         ("tools:\n  - s: &x {command: x, args: [*x]}", 3, "contains itself"),
         ("name = a", 1, "key: value"),
@@ -147,6 +146,26 @@ def test_a_mistake_gets_the_file_the_line_and_what_to_do(tmp_path, front, line, 
     with pytest.raises(ConfigError) as caught:
         loaded(tmp_path, a=front)
     assert str(caught.value).startswith(f"{tmp_path / 'a.md'}:{line}: ") and message in str(caught.value)
+
+
+def test_all_the_faults_of_a_file_and_its_members_are_told_at_once_in_order(tmp_path):
+    lead = """
+        tools: teleport, red_file
+        histroy: 3
+        limits:
+          cost: lots
+          tokens: -1
+        output:
+          a: bol
+          b: nmber
+        description: Counts the # of rows
+        members: b, nobody
+        verbatim: b
+    """
+    with pytest.raises(ConfigError) as caught:
+        loaded(tmp_path, a=lead, b="corrections: -1\ntool_choice: fly\nread_only: maybe")
+    places = [line.removeprefix(f"{tmp_path}/").partition(": ")[0] for line in str(caught.value).splitlines()]
+    assert places == [*(f"a.md:{line}" for line in (2, 2, 3, 5, 6, 8, 9, 10, 11)), "b.md:2", "b.md:3", "b.md:4"]
 
 
 @pytest.mark.parametrize(

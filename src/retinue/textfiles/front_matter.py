@@ -8,7 +8,7 @@ import yaml
 
 from retinue.core.errors import ConfigError
 from retinue.textfiles.decoding import read_text
-from retinue.textfiles.settings import Setting, folded
+from retinue.textfiles.settings import Faults, LocatedError, Setting, folded
 
 _OPENING = re.compile(r"\s*(-{3,}(\s*ya?ml)?|[\u2013\u2014][-\u2013\u2014]*)\s*")
 _CLOSING = re.compile(r"(-{3,}|\.\.\.|[\u2013\u2014][-\u2013\u2014]*)\s*")
@@ -24,8 +24,8 @@ _PROSE_KEYS = ("name", "description")
 _TELLING_KEYS = (*_PROSE_KEYS, "model", "tools", "members", "pattern", "readonly")
 
 
-def read(path: Path) -> tuple[Setting, str]:
-    """The front matter and the body."""
+def read(path: Path, faults: Faults) -> tuple[Setting, str]:
+    """The front matter and the body. A fault is raised only if the rest cannot be read."""
     lines = re.split(r"\r*\n|\r", read_text(path))
     start = next((number for number, line in enumerate(lines) if line.strip()), None)
     if start is None:
@@ -40,7 +40,7 @@ def read(path: Path) -> tuple[Setting, str]:
         raise ConfigError(
             f"{path}:{start + 1}: the front matter is never closed. Put a line of --- after the settings."
         )
-    front = [""] * (start + 1) + _mended(path, lines[start + 1 : end], first=start + 2)
+    front = [""] * (start + 1) + _mended(path, lines[start + 1 : end], start + 2, faults)
     return Setting(path, "the front matter", _compose(path, front), start + 1), _body(lines[end + 1 :])
 
 
@@ -65,7 +65,7 @@ def _refuse_stray_settings(path: Path, lines: list[str]) -> None:
         previous = line
 
 
-def _mended(path: Path, lines: list[str], first: int) -> list[str]:
+def _mended(path: Path, lines: list[str], first: int, faults: Faults) -> list[str]:
     """The same lines as valid YAML, where what was meant is clear."""
     tab = min((_indent(line) for line in lines if re.match(r" +[^\s#]", line)), default=2)
     lines = [_with_plain_indent(line, tab) for line in lines]
@@ -90,9 +90,11 @@ def _mended(path: Path, lines: list[str], first: int) -> list[str]:
         elif prose:
             for extra in range(number + 1, end):
                 if (swallowed := _ENTRY.fullmatch(lines[extra])) and folded(swallowed[2]) in _TELLING_KEYS:
-                    raise ConfigError(f"{path}:{first + extra}: remove the spaces before {swallowed[2]!r}.")
+                    faults.add(LocatedError(f"{path}:{first + extra}: remove the spaces before {swallowed[2]!r}."))
             parts = [part for part in (value, *lines[number + 1 : end]) if not re.match(r"\s*#(\s|$)", part)]
-            text = _prose(" ".join(filter(None, map(str.strip, parts))), key, f"{path}:{first + number}")
+            text = ""
+            with faults.caught():
+                text = _prose(" ".join(filter(None, map(str.strip, parts))), key, f"{path}:{first + number}")
             lines[number:end] = [f"{key}: {text}", *[""] * (end - number - 1)]
         else:
             value = _straightened(value)

@@ -1,24 +1,74 @@
 """A value in the front matter that knows its place. Its key decides its type, never YAML: `name: no` is "no"."""
 
+import logging
 import math
 import os
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import yaml
 
 from retinue.core.errors import ConfigError, suggestion
+
+logger = logging.getLogger("retinue.files")
+
+T = TypeVar("T")
+R = TypeVar("R")
 
 _FLAGS = dict.fromkeys(("true", "yes", "on", "1"), True) | dict.fromkeys(("false", "no", "off", "0"), False)
 _MAX_DEPTH = 10
 
 
 class LocatedError(ConfigError):
-    """Its message already names a file and a line."""
+    """Its message already names a file and a line. Its `args` are one message for each fault."""
+
+    def __str__(self) -> str:
+        return "\n".join(self.args)
+
+
+class Faults:
+    """Collects a file's mistakes, so that they can all be mended in one go."""
+
+    def __init__(self) -> None:
+        self.messages: list[str] = []
+        self._cause: BaseException | None = None  # such as what an imported file raised, for --traceback
+
+    def add(self, error: ConfigError) -> None:
+        self.messages += error.args if isinstance(error, LocatedError) else [str(error)]
+
+    @contextmanager
+    def caught(self) -> Iterator[None]:
+        try:
+            yield
+        except ConfigError as error:
+            self.add(error)
+            self._cause = self._cause or error.__cause__
+
+    def check(self) -> None:
+        """Raise them, if there are any, by file and line."""
+        if self.messages:
+            error = LocatedError()
+            error.args = tuple(sorted(dict.fromkeys(self.messages), key=_place))
+            raise error from self._cause
+
+
+def _place(message: str) -> tuple[str, int]:
+    found = re.match(r"(.+?):(\d+): ", message)
+    return (found[1], int(found[2])) if found else (message, 0)
+
+
+def each(read: Callable[[T], R], items: Iterable[T]) -> list[R]:
+    """Read every item, and only then raise the faults of all of them."""
+    faults, found = Faults(), []
+    for item in items:
+        with faults.caught():
+            found.append(read(item))
+    faults.check()
+    return found
 
 
 def folded(word: str) -> str:
@@ -35,6 +85,9 @@ class Setting:
 
     def error(self, problem: str) -> ConfigError:
         return LocatedError(f"{self.path}:{self.line}: {problem}")
+
+    def warn(self, problem: str) -> None:
+        logger.warning("%s:%d: %s", self.path, self.line, problem)
 
     @contextmanager
     def blamed(self) -> Iterator[None]:
@@ -94,18 +147,18 @@ class Setting:
     def choice(self, choices: Collection[str], what: str = "") -> str:
         return self._among(self.text(), choices, f"is not {what or 'a value of ' + self.key}")
 
-    def _among(self, word: str, choices: Collection[str], problem: str) -> str:
+    def _among(self, word: str, choices: Collection[str], problem: str, advice: str = "") -> str:
         for choice in choices:
             if folded(choice) == folded(word):
                 return choice
-        raise self.error(f"{word!r} {problem}.{suggestion(word.lower(), choices)}")
+        raise self.error(f"{word!r} {problem}.{f' {advice}' if advice else suggestion(word.lower(), choices)}")
 
     def items(self) -> list["Setting"]:
-        """The items of a list, or of text with commas."""
+        """The items of a list, or of text with commas. `Agent(a, b)` is one item."""
         if isinstance(self.node, yaml.SequenceNode):
             found = [Setting(self.path, self.key, node, node.start_mark.line + 1) for node in self.node.value]
         elif self.is_text and not self.is_empty:
-            found = [self.part(word) for word in re.split(r"[,;\n\uff0c]", self.text())]
+            found = [self.part(word) for word in re.split(r"[,;\n\uff0c](?![^()]{0,200}\))", self.text())]
         else:
             found = [self]
         return [item for item in found if not item.is_empty]
@@ -113,20 +166,47 @@ class Setting:
     def part(self, text: str) -> "Setting":
         return Setting(self.path, self.key, yaml.ScalarNode("", text.strip()), self.line)
 
-    def entries(self, known: Collection[str] | None = None) -> dict[str, "Setting"]:
-        """A mapping's values. `known` lists the keys that it may have, which are then matched in any spelling."""
+    def pairs(self) -> list["Setting"]:
+        """A mapping's values, each with its key as written."""
         if self.is_empty:
-            return {}
+            return []
         if not isinstance(self.node, yaml.MappingNode):
             raise self.error(f"{self.key} must be lines of `key: value`.")
+        keys = [(Setting(self.path, "a key", key, key.start_mark.line + 1), node) for key, node in self.node.value]
+        return [Setting(self.path, key.text(), node, key.line) for key, node in keys]
+
+    def entries(
+        self,
+        known: Collection[str] | None = None,
+        *,
+        faults: Faults | None = None,
+        advice: Callable[[str], str] = lambda key: "",
+    ) -> dict[str, "Setting"]:
+        """A mapping's values. `known` lists the keys that it may have, which are then matched in any spelling.
+
+        Given `faults`, a wrong key goes there and the rest are returned. `advice` may say what to write in its place.
+        """
         found: dict[str, Setting] = {}
-        for key_node, node in self.node.value:
-            place = Setting(self.path, "a key", key_node, key_node.start_mark.line + 1)
-            key = place.text() if known is None else place._among(place.text(), known, f"is not a key of {self.key}")
-            entry = Setting(self.path, key, node, place.line)
-            if key in found and found[key].plain() != entry.plain():
-                raise place.error(f"{key} is already set on line {found[key].line}. Keep one of the two.")
-            found[key] = entry
+        wrong = faults or Faults()
+        for entry in self.pairs():
+            with wrong.caught():
+                key = entry.key
+                if known is not None:
+                    key = entry._among(key, known, f"is not a key of {self.key}", advice(key))
+                if key in found and found[key].plain() != entry.plain():
+                    raise entry.error(f"{key} is already set on line {found[key].line}. Keep one of the two.")
+                found[key] = replace(entry, key=key)
+        if faults is None:
+            wrong.check()
+        return found
+
+    def options(self, readers: Mapping[str, Callable[["Setting"], Any]]) -> dict[str, Any]:
+        """A mapping as keyword arguments. `readers` has a function for each key, such as `Setting.flag`."""
+        faults, found = Faults(), {}
+        for key, entry in self.entries(readers, faults=faults).items():
+            with faults.caught(), entry.blamed():
+                found[key] = readers[key](entry)
+        faults.check()
         return found
 
     def plain(self, depth: int = 0) -> Any:

@@ -6,6 +6,7 @@ from retinue.core.lazy import lazy_exports
 
 if TYPE_CHECKING:
     from retinue.tools.mcp import MCPServer, load_mcp_servers
+    from retinue.tools.skills import Skills
     from retinue.tools.toolset import Toolset
     from retinue.tools.workspace import Workspace, diff, edit_file, list_files, read_file, search, shell, write_file
 else:
@@ -13,6 +14,7 @@ else:
         globals(),
         {
             "retinue.tools.mcp": "MCPServer load_mcp_servers",
+            "retinue.tools.skills": "Skills",
             "retinue.tools.toolset": "Toolset",
             "retinue.tools.workspace": "Workspace diff edit_file list_files read_file search shell write_file",
         },
@@ -20,6 +22,7 @@ else:
 
 __all__ = [
     "MCPServer",
+    "Skills",
     "Toolset",
     "Workspace",
     "diff",

@@ -11,7 +11,7 @@ from pydantic import BaseModel, ConfigDict, Field, create_model
 from retinue.core.errors import suggestion
 from retinue.core.objects import remember
 from retinue.members.files import python
-from retinue.textfiles.settings import Setting
+from retinue.textfiles.settings import Setting, each
 
 _TYPES: dict[str, Any] = {
     **dict.fromkeys(("str", "string", "text"), str),
@@ -43,21 +43,22 @@ def type_of(setting: Setting, member: str) -> Any:
         if whole.optional:
             raise setting.error(f"only a field can be optional, not the whole {setting.key}.")
         return None if whole.annotation is str else whole.annotation
-    fields: list[_Field] = []
-    for item in setting.items():
-        if item.is_mapping:
-            fields += [_field(name, entry) for name, entry in item.entries().items()]
-        elif ":" in item.text():
-            name, _, kind = item.text().partition(":")
-            fields.append(_field(name.strip(), item.part(kind)))
-        elif item.text().isidentifier():
-            fields.append(_Field(item.text(), str))
-        else:
-            raise item.error(f"{setting.key} takes fields, one to a line, as in `title: str`.")
+    fields = [field for found in each(_fields, setting.items()) for field in found]
     if len({field.name for field in fields}) < len(fields):
         raise setting.error(f"{setting.key} names a field twice. Keep one of the two.")
     title = "".join(word.title() for word in re.findall(r"[A-Za-z0-9]+", f"{member} {setting.key}"))
     return _model(title, tuple(fields)) if fields else None
+
+
+def _fields(item: Setting) -> list[_Field]:
+    if item.is_mapping:
+        return each(lambda entry: _field(entry.key, entry), item.entries().values())
+    if ":" in item.text():
+        name, _, kind = item.text().partition(":")
+        return [_field(name.strip(), item.part(kind))]
+    if not item.text().isidentifier():
+        raise item.error(f"{item.key} takes fields, one to a line, as in `title: str`.")
+    return [_Field(item.text(), str)]
 
 
 def _field(name: str, setting: Setting) -> _Field:

@@ -8,9 +8,9 @@ from retinue.core.jsonio import as_text
 from retinue.core.limits import ErrorPolicy, Limits
 from retinue.core.messages import Message
 from retinue.core.values import to_json
-from retinue.members.files import python
+from retinue.members.files import foreign, python
 from retinue.models.resolve import resolve_model
-from retinue.textfiles.settings import Setting
+from retinue.textfiles.settings import Setting, each
 
 _ACTIONS = ("raise", "report", "ignore")
 _ON_ANSWER = ("finish", "stay", "next", "ask_user")
@@ -19,9 +19,10 @@ _ON_ANSWER = ("finish", "stay", "next", "ask_user")
 def _model(setting: Setting) -> object:
     if python.is_reference(setting):
         return python.referent(setting)
-    if setting.text().lower() == "inherit":
+    text = foreign.claude_model(setting) if foreign.is_claude_model(setting.text()) else setting.text()
+    if text.lower() == "inherit":
         return None
-    provider, colon, name = map(str.strip, setting.text().partition(":"))
+    provider, colon, name = map(str.strip, text.partition(":"))
     if provider.lower() == "local" and name:
         name = str(setting.beside(name).absolute())
     text = provider.lower() + colon + name
@@ -30,13 +31,15 @@ def _model(setting: Setting) -> object:
 
 
 def _limits(setting: Setting) -> Limits:
-    limits: dict[str, Any] = {}
-    for key, entry in setting.entries([field.name for field in dataclasses.fields(Limits)]).items():
-        if entry.is_text and entry.text().lower() in ("none", "null", "~"):
-            limits[key] = None
-        else:
-            limits[key] = entry.number() if key in ("cost", "seconds") else entry.whole_number()
-    return Limits(**limits)
+    return Limits(**setting.options({field.name: _limit for field in dataclasses.fields(Limits)}))
+
+
+def _limit(entry: Setting) -> Any:
+    if entry.is_text and entry.text().lower() in ("none", "null", "~"):
+        return None
+    value: Any = entry.number() if entry.key in ("cost", "seconds") else entry.whole_number()
+    Limits(**{entry.key: value})  # so that a value out of range is reported with its own line
+    return value
 
 
 def _on_error(setting: Setting) -> object:
@@ -48,7 +51,7 @@ def _on_error(setting: Setting) -> object:
         "delay": Setting.number,
         "siblings": lambda entry: entry.choice(("cancel", "finish")),
     }
-    return ErrorPolicy(**{key: readers[key](entry) for key, entry in setting.entries(readers).items()})
+    return ErrorPolicy(**setting.options(readers))
 
 
 def _until(setting: Setting) -> object:
@@ -74,16 +77,16 @@ def _speaker(setting: Setting) -> object:
 
 
 def _names(setting: Setting, members: list[str]) -> list[str]:
-    return [item.choice(members, "a member") for item in setting.items()]
+    return each(lambda item: item.choice(members, "a member"), setting.items())
 
 
 def _routes(setting: Setting, members: list[str]) -> object:
-    return {name: _names(entry, members) for name, entry in setting.entries(members).items()}
+    return setting.options(dict.fromkeys(members, lambda entry: _names(entry, members)))
 
 
 def _on_answer(setting: Setting, members: list[str]) -> object:
     if setting.is_mapping:
-        return {name: entry.choice(_ON_ANSWER) for name, entry in setting.entries(members).items()}
+        return setting.options(dict.fromkeys(members, lambda entry: entry.choice(_ON_ANSWER)))
     return setting.choice(_ON_ANSWER)
 
 
@@ -105,11 +108,11 @@ _READERS: dict[str, Callable[[Setting], object]] = {
     "speaker": _speaker,
     "until": _until,
 }
-_NAMING_MEMBERS = {"routes": _routes, "on_answer": _on_answer, "verbatim": _verbatim}
+NAMING_MEMBERS = {"routes": _routes, "on_answer": _on_answer, "verbatim": _verbatim}
 
 
 def argument(setting: Setting, members: list[str]) -> object:
     with setting.blamed():
-        if setting.key in _NAMING_MEMBERS:
-            return _NAMING_MEMBERS[setting.key](setting, members)
+        if setting.key in NAMING_MEMBERS:
+            return NAMING_MEMBERS[setting.key](setting, members)
         return _READERS[setting.key](setting)

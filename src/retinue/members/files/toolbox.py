@@ -1,11 +1,12 @@
-"""The `tools` of an agent file."""
+"""The `tools` of an agent file, and the other products' keys that add to them or take from them."""
 
 import re
+from collections.abc import Mapping
 from typing import Any
 
 from retinue.core.errors import suggestion
-from retinue.members.files import foreign, python
-from retinue.textfiles.settings import Setting, folded
+from retinue.members.files import foreign, python, servers
+from retinue.textfiles.settings import Faults, Setting, each, folded
 from retinue.tools import workspace
 from retinue.tools.ask import ask_user
 from retinue.tools.base import Tool
@@ -16,30 +17,81 @@ _BUILT_IN = {name: getattr(workspace, name) for name in workspace.__all__ if nam
 _MCP_FILE = re.compile(r"(.+\.jsonc?)(?:\s*:\s*(.+))?")
 
 
-def tools_of(setting: Setting) -> list[Tool | Toolset]:
+def all_tools(settings: Mapping[str, Setting], faults: Faults) -> list[Tool | Toolset]:
+    """What a file's keys allow, less what they deny."""
+    listing = settings.get("tools") or settings.get("allowed-tools")
     tools: list[Tool | Toolset] = []
-    foreign.refuse_tools(setting.items())
-    for item in setting.items():
-        with item.blamed():
-            tools += [tool for tool in _tools(item) if tool not in tools]
+    denied: list[str] = []
+    with faults.caught():
+        tools += tools_of(listing) if listing else []
+    with faults.caught():
+        tools += servers.of_openhands(settings["mcp_tools"]) if "mcp_tools" in settings else []
+    with faults.caught():
+        if disallowed := settings.get("disallowedTools"):
+            denied += each(lambda item: _denied(item, tools), disallowed.items())
+    with faults.caught():
+        denied += foreign.guarded_tools(settings["hooks"]) if "hooks" in settings else []
+    withheld = {folded(foreign.own_name(name)) for name in denied}
+    tools = [tool for tool in tools if folded(getattr(tool, "name", "")) not in withheld]
+    with faults.caught():
+        remote = [item for item in listing.items() if _is_remote(item)] if listing else None
+        denied = [name for name in denied if name.startswith("mcp__")]
+        tools += servers.of_claude_code(settings.get("mcpServers"), remote, denied)
     return tools
+
+
+def _is_remote(item: Setting) -> bool:
+    return item.is_text and item.text().startswith("mcp__")
+
+
+def _denied(item: Setting, tools: list[Tool | Toolset]) -> str:
+    name = foreign.unscoped(item.text())
+    names = [*_BUILT_IN, *(tool.name for tool in tools if isinstance(tool, Tool))]
+    if name.startswith("mcp__") and any(isinstance(tool, Toolset) and tool not in _BUILT_IN.values() for tool in tools):
+        raise item.error("to keep back a tool of a server that is under `tools`, give that server an `exclude`.")
+    if name == "*" or not (foreign.is_claude_tool(name) or folded(foreign.own_name(name)) in map(folded, names)):
+        raise item.error(f"{name!r} is not a tool.{suggestion(name, [*foreign.TOOLS, *names])}")
+    if name != item.text() and name in foreign.TOOLS:
+        item.warn(f"a tool cannot be denied in part, so all of {name} is left out.")
+    return name
+
+
+def tools_of(setting: Setting) -> list[Tool | Toolset]:
+    """The tools in a list. A Claude Code tool that has no counterpart is left out."""
+    items = setting.items()
+    from_claude = any(item.is_text and foreign.is_claude_tool(item.text()) for item in items)
+    missing = [item for item in items if from_claude and _has_no_counterpart(item)]
+    if names := [item.text() for item in missing if not _is_remote(item)]:
+        setting.warn(f"there is no tool here for {', '.join(names)}, so the agent goes without.")
+    found = each(_tools, [item for item in items if item not in missing])
+    return list({id(tool): tool for tools in found for tool in tools}.values())
+
+
+def _has_no_counterpart(item: Setting) -> bool:
+    if not item.is_text or _built_in(item.text()):
+        return False
+    # Claude Code gains tools often, and their names are always capitalised.
+    return foreign.is_claude_tool(item.text()) or re.fullmatch(r"[A-Z][A-Za-z]+", item.text()) is not None
+
+
+def _built_in(word: str) -> list[Any]:
+    return [tool for name, tool in _BUILT_IN.items() if folded(name) == folded(foreign.own_name(word))]
 
 
 def _tools(item: Setting) -> list[Any]:
     if python.is_reference(item):
         found = python.referent(item)
-        return [_as_tool(one, item) for one in (found if isinstance(found, list | tuple) else [found])]
+        with item.blamed():
+            return [_as_tool(one, item) for one in (found if isinstance(found, list | tuple) else [found])]
     if item.is_mapping:
-        return [server for name, entry in item.entries().items() for server in _servers(name, entry)]
+        return [server for found in each(_servers, item.entries().values()) for server in found]
     if listed := _MCP_FILE.fullmatch(item.text()):
         from retinue.tools.mcp import load_mcp_servers
 
-        return list(load_mcp_servers(item.file(listed[1]), only=[listed[2]] if listed[2] else None).values())
-    word = folded(item.text())
-    if found := [tool for name, tool in _BUILT_IN.items() if folded(name) == word]:
+        with item.blamed():
+            return list(load_mcp_servers(item.file(listed[1]), only=[listed[2]] if listed[2] else None).values())
+    if (found := _built_in(item.text())) or folded(item.text()) == "none":
         return found
-    if word == "none":
-        return []
     hint = suggestion(item.text().lower(), _BUILT_IN)
     if re.fullmatch(r"[\w.:/]+(\s+[\w.:/]+)+", item.text()):
         hint = " Put commas between tools."
@@ -54,30 +106,9 @@ def _as_tool(found: object, item: Setting) -> Tool | Toolset:
     return as_tool(found)
 
 
-def _servers(name: str, entry: Setting) -> list[Any]:
-    from retinue.tools.mcp import MCPServer
-
-    if entry.is_text and _MCP_FILE.fullmatch(name):
-        return _tools(entry.part(f"{name}:{entry.text()}"))
+def _servers(entry: Setting) -> list[Any]:
+    if entry.is_text and _MCP_FILE.fullmatch(entry.key):
+        return _tools(entry.part(f"{entry.key}:{entry.text()}"))
     if entry.is_flag:
         raise entry.error("tools are not switched on and off. List those that it may use: `tools: read_file, search`.")
-    if not entry.is_mapping:
-        raise entry.error(f"{name} is taken for an MCP server, so it needs a command or a url indented beneath it.")
-    config: dict[str, Any] = {}
-    for key, value in entry.entries().items():
-        key = key.lower() if key.istitle() or key.isupper() else key
-        if key == "timeout":
-            config[key] = value.number()
-        elif folded(key) in ("trusted", "requiresapproval") and value.is_flag:
-            config["trusted" if folded(key) == "trusted" else "requires_approval"] = value.flag()
-        elif folded(key) in ("include", "exclude", "requiresapproval"):
-            config["requires_approval" if "approval" in folded(key) else key] = [item.text() for item in value.items()]
-        elif not value.is_empty:
-            config[key] = value.plain()
-    with entry.blamed():
-        return [MCPServer._from_entry(name, _placed(config), entry.path.parent.absolute())]
-
-
-def _placed(config: dict[str, Any]) -> dict[str, Any]:
-    """A command starts in the agent file's folder, so its paths are relative to the file like all the others."""
-    return {"cwd": ".", **config} if "command" in config else config
+    return [servers.described(entry.key, entry)]

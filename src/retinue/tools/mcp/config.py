@@ -105,7 +105,7 @@ def read_options(entry: object, folder: Path) -> dict[str, Any]:
     if not isinstance(entry, Mapping):
         raise ConfigError('Its settings must be a mapping, such as {"command": "npx", "args": [...]}.')
     _check_keys(entry)
-    options = {_ALIASES.get(key) or str(key): value for key, value in entry.items() if value is not None}
+    options = with_own_keys(entry)
     options = {key: _expand(value, folder) for key, value in options.items() if key in _OPTIONS + _POLICIES}
     # Other apps use these names for lists and text, which are theirs to read.
     options |= {key: _FLAGS[word] for key in _FEATURES if (word := str(entry.get(key)).lower()) in _FLAGS}
@@ -129,6 +129,11 @@ def read_options(entry: object, folder: Path) -> dict[str, Any]:
     if options.get("url") and not options.get("command"):
         options.pop("env", None)  # Cursor allows it beside a url, where it does nothing
     return options
+
+
+def with_own_keys(entry: Mapping[str, Any]) -> dict[str, Any]:
+    """With MCPServer's names in place of other apps'."""
+    return {_ALIASES.get(key) or str(key): value for key, value in entry.items() if value is not None}
 
 
 def _check_keys(entry: Mapping[str, Any]) -> None:

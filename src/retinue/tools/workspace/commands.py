@@ -6,6 +6,7 @@ import logging
 import os
 from collections.abc import Sequence
 from functools import lru_cache
+from pathlib import Path
 
 from retinue.core.context import Context
 from retinue.core.errors import ToolError
@@ -76,12 +77,24 @@ def _choose(ctx: Context) -> tuple[Tool, ...]:
 shell = Shell(_sandboxed)
 
 
+def show_skills_to_shell(ctx: Context, folders: Sequence[str]) -> None:
+    """Let this agent's commands read these folders, if it has a shell."""
+    shown = ctx.scratch.get(_skills_key(ctx), ())
+    if new := [folder for folder in folders if folder not in shown]:
+        ctx.scratch[_skills_key(ctx)] = [*shown, *new]
+
+
+def _skills_key(ctx: Context) -> str:
+    return f"skills:{ctx.run_id}"
+
+
 async def _run_in_sandbox(ctx: Context, command: str, *, read_only: bool) -> str:
     workspace = workspace_of(ctx)
     guarded = None if read_only or workspace.write_git else await asyncio.to_thread(repositories_in, workspace._root)
     try:
         git = guarded.paths if guarded else []
-        wrapper = await asyncio.to_thread(sandbox.wrapper, workspace, read_only=read_only, git=git)
+        skills = [Path(folder) for folder in ctx.scratch.get(_skills_key(ctx), ())]
+        wrapper = await asyncio.to_thread(sandbox.wrapper, workspace, read_only=read_only, git=git, skills=skills)
         return await _run(wrapper, workspace, command)
     finally:
         del guarded  # a traceback that kept it would stop the next command from looking afresh

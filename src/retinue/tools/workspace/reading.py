@@ -16,7 +16,7 @@ from retinue.core.errors import ToolError
 from retinue.tools.function import tool
 from retinue.tools.workspace import disk
 from retinue.tools.workspace.options import Workspace, workspace_of
-from retinue.tools.workspace.text import MAX_OUTPUT, clip, decode, lines_of, shown
+from retinue.tools.workspace.text import clip, decode, lines_of, page_of, shown
 from retinue.tools.workspace.walk import Walk
 
 MAX_LISTED = 200
@@ -67,18 +67,8 @@ def read_file(ctx: Context, path: str, start_line: int = 1) -> str:
     seen, digest = seen_key(ctx, workspace, real), disk.digest(data)
     if ctx.scratch.get(seen) != digest:
         ctx.scratch[seen], ctx.scratch[f"{seen}:reply"] = digest, reply_mark(ctx)
-    page = _page(lines, max(start_line, 1)) if lines else f"[{path} is empty.]"
+    page = page_of(lines, max(start_line, 1)) if lines else f"[{path} is empty.]"
     return page if whole else f"{page}\n[The file has {size:,} bytes. Only the first {len(data):,} can be read.]"
-
-
-def _page(lines: list[str], start: int) -> str:
-    end, room = start, MAX_OUTPUT - len(lines[start - 1])
-    while end < len(lines) and (room := room - len(lines[end])) >= 0:
-        end += 1
-    page = clip("".join(lines[start - 1 : end]), MAX_OUTPUT, " on this line")
-    if end < len(lines):
-        page += f"\n[clipped: lines {start}-{end} of {len(lines)}. Go on with start_line={end + 1}.]"
-    return page
 
 
 def _matching(workspace: Workspace, path: str) -> Iterator[str]:

@@ -58,8 +58,8 @@ def _works(program: str, *options: str) -> bool:
         return False
 
 
-def wrapper(workspace: Workspace, *, read_only: bool, git: list[Path]) -> list[str]:
-    """What goes before a command to run it in the sandbox. `git` lists the paths in it to mount read-only."""
+def wrapper(workspace: Workspace, *, read_only: bool, git: list[Path], skills: list[Path]) -> list[str]:
+    """What goes before a command to run it in the sandbox. `git` and `skills` are paths to mount read-only."""
     if (program := find_sandbox(workspace)) is None:
         raise ConfigError("bubblewrap was on PATH when this agent started, and no longer is.")
     root, home, private = workspace._root, Path.home(), _private(workspace)
@@ -71,6 +71,10 @@ def wrapper(workspace: Workspace, *, read_only: bool, git: list[Path]) -> list[s
         words += _cover(Path("/etc", name))
     if not any(Path(needed).is_relative_to(home) for needed in (*_SYSTEM, "/usr/bin", "/usr/sbin")):
         words += ["--tmpfs", str(home)]
+    for folder in skills:
+        if _is_beyond_reach(folder, workspace):
+            words += ["--ro-bind-try", str(folder), str(folder)]
+            words += [word for path in (*folder.glob(".env*"), folder / ".git") for word in _cover(path)]
     for path in (*_toolchains(workspace), *workspace.readable):
         words += ["--ro-bind-try", str(path), str(path)]
     if read_only:

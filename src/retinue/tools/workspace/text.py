@@ -82,6 +82,17 @@ def clip(text: str, limit: int, advice: str = "") -> str:
     return f"{text[:limit]} [clipped: {len(text) - limit:,} more characters{advice}]"
 
 
+def page_of(lines: list[str], start: int) -> str:
+    """As many lines from `start` as fit in one result, and how to go on."""
+    end, room = start, MAX_OUTPUT - len(lines[start - 1])
+    while end < len(lines) and (room := room - len(lines[end])) >= 0:
+        end += 1
+    page = clip("".join(lines[start - 1 : end]), MAX_OUTPUT, " on this line")
+    if end < len(lines):
+        page += f"\n[clipped: lines {start}-{end} of {len(lines)}. Go on with start_line={end + 1}.]"
+    return page
+
+
 def shown(path: str) -> str:
     """A file's name on one line, whatever bytes it has."""
     return path if path.isprintable() else repr(os.fsencode(path))[2:-1]
