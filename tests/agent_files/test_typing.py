@@ -48,6 +48,7 @@ TYPED = [
     ("menu", "menu  # a comment"),
     ("Reviews a", ">\n  Reviews\n  a"),
     ("Reviews a", "Reviews\n  a"),
+    ("Reviews a", "Reviews\u00a0a"),
     ("Reviews a", "\n  Reviews a"),
     ("read_only: true", "Read-Only: Yes"),
     ("read_only: true", "readOnly: TRUE\nmodel:"),

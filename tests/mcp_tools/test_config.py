@@ -92,6 +92,7 @@ def test_disabled_and_unwanted_servers_are_not_read():
         ("", "line 1, column 1 is not valid JSON"),
         ('/* a\nb */ {"mcpServers": {"a" {}}}', "line 2, column 26 is not valid JSON"),
         ('{ // a\n// b\n"a": {"command": "C:\\Users"}}', "line 3, column 21 is not valid JSON"),
+        ('{"a": {"command": "x", "timeout": NaN}}', "timeout must be a number"),
         ("[]", "No MCP servers are listed"),
         ('{"mcpServer": {"a": {"command": "x"}}}', "No MCP servers are listed"),
         ('{"mcpServers": []}', "must map each server's name"),

@@ -133,6 +133,7 @@ def _prose(text: str, key: str, where: str) -> str:
     """Free text as a YAML string. "#12" is text, and a # that is set well apart begins a comment."""
     if _QUOTED.fullmatch(text):
         return text
+    text = text.replace("\u00a0", " ")  # as in text that was copied from a web page
     if curled := re.fullmatch(r"[\u201c\u201e\u2018]([^\u201c\u201d]*)[\u201d\u201c\u2019](\s+#.*)?", text):
         return json.dumps(curled[1], ensure_ascii=False)
     text = re.split(r"\s{2,}#|\t#" if folded(key) == "description" else r"\s+#(?!\d)", text)[0]

@@ -67,8 +67,9 @@ def _place(error: json.JSONDecodeError, text: str) -> str:
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     found: dict[str, Any] = {}
     for key, value in pairs:
-        if found.setdefault(key, value) != value:
+        if key in found and found[key] != value:
             raise ConfigError(f"{key!r} is given twice, with different values. Remove or rename one.")
+        found[key] = value
     return found
 
 
