@@ -101,8 +101,8 @@ class Postgres(Service):
     name = "postgres"
     stop_signal = signal.SIGINT  # its "fast" shutdown
 
-    def __init__(self, *settings):
-        self._programs = Path(find("initdb", "postgresql")).resolve().parent
+    def __init__(self, *settings, programs=None):
+        self._programs = programs or Path(find("initdb", "postgresql")).resolve().parent
         super().__init__()
         self.port = free_port()
         self.password = secrets.token_hex(12)

@@ -233,5 +233,8 @@ class Store(ABC):
         """Do `work` in one transaction, if the dialect is SQLite. It may be rolled back and done again."""
         raise NotImplementedError
 
+    async def scrub(self) -> None:  # noqa: B027
+        """Overwrite the copies of deleted rows that the store can reach, as `delete` does."""
+
     async def close(self) -> None:  # noqa: B027
         """Let go of files, connections and threads. The store opens again if it is used again."""

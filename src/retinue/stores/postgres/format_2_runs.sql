@@ -171,6 +171,7 @@ BEGIN
         DELETE FROM retinue_signals WHERE run = r.position;
         DELETE FROM retinue_mail WHERE run = r.position;
         DELETE FROM retinue_waits WHERE run = r.position;
+        DELETE FROM retinue_memories WHERE run = left(r.run_id, 100);
         DELETE FROM retinue_runs WHERE position = r.position;
         UPDATE retinue_sessions SET open_run = nullif(open_run, r.run_id), revision = DEFAULT
         WHERE _run_id IS NOT NULL AND left(session_id, 100) = left(r.session_id, 100);
@@ -184,6 +185,7 @@ BEGIN
         WHERE NOT priced AND tenant = _tenant AND left(user_id, 100) = left(_user_id, 100);
         UPDATE retinue_ledger SET user_id = NULL
         WHERE priced AND tenant = _tenant AND left(user_id, 100) = left(_user_id, 100);
+        DELETE FROM retinue_memories WHERE owner = left(_tenant, 100) || chr(9) || left(_user_id, 100);
         DELETE FROM retinue_schedules WHERE tenant = _tenant AND user_id = _user_id;
     END IF;
     RETURN erased;

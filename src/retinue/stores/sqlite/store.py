@@ -112,6 +112,9 @@ class SQLiteStore(SQLStore):
         count: int = await writer.submit(lambda db: writes.delete(db, writer.owners, column, name, tenant), deleted)
         return count
 
+    async def scrub(self) -> None:
+        await self._writer.submit(lambda _: None, lambda _: self._writer.erase())
+
     async def close(self) -> None:
         await self._reader.close()
         await self._writer.close()

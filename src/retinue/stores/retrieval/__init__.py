@@ -1,0 +1,1 @@
+"""The tables of Knowledge and Memory, on any store."""
