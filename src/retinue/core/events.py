@@ -4,7 +4,7 @@ import re
 from typing import Any, Literal
 
 from msgspec import Struct
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from retinue.core.failures import Failure
 from retinue.core.files import File
@@ -15,6 +15,8 @@ from retinue.core.usage import NO_USAGE, Usage
 from retinue.core.values import copy_json, to_json
 
 ToolStatus = Literal["ok", "error", "denied", "failed", "unknown"]
+
+_PLAIN = frozenset({str, int, float, bool, type(None)})
 
 
 def _tag(name: str) -> str:
@@ -55,12 +57,18 @@ class Event(Struct, frozen=True, tag=_tag, omit_defaults=True, gc=False):
 
 
 def _fields(struct: Struct) -> dict[str, Any]:
-    return {name: public_json(getattr(struct, name)) for name in struct.__struct_fields__ if name[0] != "_"}
+    fields = asdict(struct)
+    for name in struct.__struct_fields__:
+        if name[0] == "_":
+            del fields[name]
+        elif type(value := fields[name]) not in _PLAIN:  # checked here, as a server does this for every token
+            fields[name] = public_json(value)
+    return fields
 
 
 def public_json(value: object) -> Any:
     """A value as JSON for people and other programs: no field is left out for having its default."""
-    if value is None or type(value) in (str, int, float, bool):
+    if type(value) in _PLAIN:
         return value
     if isinstance(value, Usage):
         return value.to_dict()

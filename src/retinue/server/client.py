@@ -4,8 +4,6 @@ It keeps a caller to their own tenant and their own runs, and leaves out what th
 """
 
 import asyncio
-import math
-import time
 from collections.abc import AsyncGenerator, Mapping
 from contextlib import aclosing, suppress
 from typing import Annotated, Any, cast
@@ -21,7 +19,7 @@ from retinue.engine.result import RunResult
 from retinue.engine.runner import Runner, new_run_id
 from retinue.server.ids import as_given, existing_id, stored_id
 from retinue.server.problems import invalid
-from retinue.server.service import PATIENCE_SECONDS, Service
+from retinue.server.service import Service
 from retinue.server.visibility import EVERYTHING
 
 CLIENT = "retinue.client"  # its key in a request's ASGI scope
@@ -81,14 +79,14 @@ class Client:
     async def get(self, run_id: str) -> Run:
         return self.visibility.run(await self._runner.get_async(run_id, **self.scope))
 
-    async def wait(self, run_id: str, seconds: float = math.inf) -> Run:
+    async def wait(self, run_id: str, seconds: float | None = None) -> Run:
         """The run once it has stopped, or as it is when the time is up or the server stops."""
-        deadline = time.monotonic() + seconds
-        runner = await self._runner_of(run_id)
-        while (left := deadline - time.monotonic()) > 0 and not self.service.has_stopped():
+        if seconds != 0:
+            runner = await self._runner_of(run_id)
             with suppress(TimeoutError):
-                async with asyncio.timeout(min(left, PATIENCE_SECONDS)):
-                    return self.visibility.run(await runner.wait_async(run_id, **self.scope))
+                async with asyncio.timeout(seconds) as timeout:
+                    with self.service.on_stop(lambda: None if timeout.expired() else timeout.reschedule(0)):
+                        return self.visibility.run(await runner.wait_async(run_id, **self.scope))
         return await self.get(run_id)
 
     async def runs(self, *, user_id: str | None = None, **filters: Any) -> list[Run]:

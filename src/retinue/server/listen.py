@@ -2,22 +2,26 @@
 
 import asyncio
 import contextlib
+import gc
 import math
 import os
 import socket
 import threading
 import time
 from collections.abc import Callable
+from importlib import import_module
+from importlib.util import find_spec
 from types import FrameType
 
 import uvicorn
 from fastapi import FastAPI
 
 from retinue.core.errors import ConfigError
-from retinue.server.service import PATIENCE_SECONDS, Service
+from retinue.server.service import LAST_EVENTS_SECONDS, Service
 
 _LINGER_SECONDS = 2  # for clients to read the last events, once the runs have drained
 _OVERRUN_SECONDS = 2  # past the drain's time, for runs to record that they were stopped
+_DEFAULT_THRESHOLDS = (700, 2000)  # the collector's, before Python 3.13 and since
 _BACKLOG = 2048
 _IDLE_SECONDS = 75  # longer than clients and proxies keep a connection, so that none reuses one as it closes
 
@@ -44,6 +48,14 @@ def allow_many_connections() -> None:
         wanted = 65536 if hard == resource.RLIM_INFINITY else min(hard, 65536)
         if 0 <= soft < wanted:
             resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
+
+
+def _collect_less() -> None:
+    """The garbage collector would go over every module and every open stream again and again, to find little."""
+    gc.freeze()
+    young, *older = gc.get_threshold()
+    if young in _DEFAULT_THRESHOLDS:  # otherwise the user's code has chosen
+        gc.set_threshold(20_000, *older)
 
 
 class _Server(uvicorn.Server):
@@ -91,7 +103,7 @@ class _Server(uvicorn.Server):
         if not draining.done():
             await self._service.stop_runs(0)
         await draining
-        left = max(self._deadline - time.monotonic(), 2 * PATIENCE_SECONDS)
+        left = max(self._deadline - time.monotonic(), 2 * LAST_EVENTS_SECONDS)
         await asyncio.wait([closing], timeout=min(left, _LINGER_SECONDS))
         for connection in list(self.server_state.connections):
             connection.transport.abort()
@@ -110,8 +122,10 @@ def listen(app: FastAPI, listener: socket.socket, ready: Callable[[], None], say
             await service.runner.runs_async(limit=1)  # a database that cannot be opened is an error now, not later
             with server.capture_signals():
                 await service.open()
+                _collect_less()
                 ready()
                 await server.serve([listener])
 
     allow_many_connections()
-    asyncio.run(serve())
+    with asyncio.Runner(loop_factory=import_module("uvloop").new_event_loop if find_spec("uvloop") else None) as loop:
+        loop.run(serve())

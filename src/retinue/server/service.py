@@ -2,9 +2,7 @@
 
 import asyncio
 import contextvars
-import math
-import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -14,7 +12,7 @@ from retinue.engine.runner import Runner
 from retinue.server.problems import Problem, invalid, log
 from retinue.server.visibility import Visibility
 
-PATIENCE_SECONDS = 0.5  # how often a waiting client looks whether the server has stopped
+LAST_EVENTS_SECONDS = 0.5  # after a drain, for the clients of the runs that ended to be told so
 _RECOVERY_SECONDS = 3
 _SOON = {"Retry-After": "1"}
 
@@ -37,7 +35,8 @@ class Service:
             runner._host.managed = True
         self._max_runs = max_runs
         self.drain_seconds = drain_seconds
-        self._drained_at = math.inf
+        self._stopped = False
+        self._waiting: set[Callable[[], object]] = set()
         self._recovery: asyncio.Task[None] | None = None
         self._draining: asyncio.Task[None] | None = None
 
@@ -88,7 +87,7 @@ class Service:
             log.warning("%s", error)
 
     async def open(self) -> None:
-        self._draining, self._drained_at = None, math.inf
+        self._draining, self._stopped = None, False
         for runner in self._by_member.values():
             with self.handing_over():
                 await runner._host.recover()
@@ -120,11 +119,23 @@ class Service:
             self._recovery.cancel()
             await asyncio.wait([self._recovery])
         await self.stop_runs(self.drain_seconds)
-        self._drained_at = time.monotonic()
+        asyncio.get_running_loop().call_later(LAST_EVENTS_SECONDS, self._stop_waiting)
+
+    def _stop_waiting(self) -> None:
+        self._stopped = self._draining is not None  # it may have been opened again
+        while self._stopped and self._waiting:
+            self._waiting.pop()()
 
     async def stop_runs(self, seconds: float) -> None:
         await asyncio.gather(*(runner._host.drain(seconds) for runner in self.runners))
 
-    def has_stopped(self) -> bool:
-        """Whether a client that still waits for a run is waiting in vain. Those of drained runs get a moment."""
-        return time.monotonic() > self._drained_at + PATIENCE_SECONDS
+    @contextmanager
+    def on_stop(self, give_up: Callable[[], object]) -> Iterator[None]:
+        """Calls `give_up` once the server has stopped, so that a client does not wait for a run in vain."""
+        self._waiting.add(give_up)
+        if self._stopped:
+            self._stop_waiting()
+        try:
+            yield
+        finally:
+            self._waiting.discard(give_up)
