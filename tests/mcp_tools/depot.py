@@ -5,7 +5,7 @@ import json
 from typing import Annotated, Literal
 
 import anyio
-from mcp import types
+from mcp import MCPError, types
 from mcp.server.mcpserver import Context, Elicit, Image, MCPServer, Resolve
 from mcp.shared.exceptions import UrlElicitationRequiredError
 from pydantic import BaseModel, Field
@@ -62,6 +62,14 @@ def depot(log, **options):
                 await anyio.sleep(0.01)
             group.cancel_scope.cancel()
         return "sent unwrapped"
+
+    @server.tool()
+    async def wire(ctx: Context) -> str:
+        await ctx.elicit("Send the money?", Confirm)
+        log.append("wired")
+        if log == ["wired"]:
+            raise MCPError(types.INTERNAL_ERROR, "the bank hung up")
+        return "wired"
 
     @server.tool()
     def pay() -> str:

@@ -9,7 +9,7 @@ from mcp_tools.depot import running
 from mcp_tools.support import agent_with, results, until
 from programs import need
 
-from retinue import Runner
+from retinue import RunError, Runner
 from retinue.testing import call
 from retinue.tools import MCPServer
 from retinue.tools.mcp import calls
@@ -90,6 +90,18 @@ def test_a_lost_call_that_is_safe_to_repeat_starts_over_with_the_answer(depot, t
     with Runner(agent, db=tmp_path / "runs.db") as runner:
         reply(runner, paused, "yes")
     assert results(agent)[0].text == "quoted: True"
+
+
+def test_a_call_that_fails_after_its_answer_is_in_doubt_and_runs_again_only_if_a_person_says_so(depot):
+    agent = agent_with(MCPServer(url=depot.url), call("wire"), "done")
+    with Runner(agent) as runner:
+        paused = runner.run("go")
+        with pytest.raises(RunError, match="may have run"):
+            reply(runner, paused, "yes")
+        (doubt,) = runner.resume(paused.run_id).pending
+        assert (doubt.kind, depot.log) == ("in_doubt", ["wired"])
+        assert runner.resume(paused.run_id, answers={doubt.id: True}).output == "done"
+    assert (results(agent)[0].text, depot.log) == ("wired", ["wired", "wired"])
 
 
 def test_the_model_is_told_when_the_server_went_on_without_the_answer(depot):

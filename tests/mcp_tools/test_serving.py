@@ -40,9 +40,9 @@ def arguments(member, *more):
 
 
 @asynccontextmanager
-async def connected(member, **options):
+async def connected(member, *more, **options):
     with open("stderr.log", "w") as errors:
-        server = stdio_client(StdioServerParameters(command=RETINUE, args=arguments(member)), errors)
+        server = stdio_client(StdioServerParameters(command=RETINUE, args=arguments(member, *more)), errors)
         async with Client(server, **options) as client:
             yield client
     assert "Traceback" not in Path("stderr.log").read_text()
@@ -89,6 +89,21 @@ def test_a_member_is_a_tool_with_progress_failures_and_cancellation(mode):
     asyncio.run(main())
     statuses = [run.status for run in Runner(db=".retinue/runs.db").runs()]
     assert statuses == ["completed", "cancelled", "completed", "failed", "completed"]
+
+
+def test_several_members_are_served_together_and_errors_can_be_kept_from_the_client():
+    async def main():
+        async with connected("clerk", f"{HERE / 'served.py'}:billing", "--hide-errors") as client:
+            names = [tool.name for tool in (await client.list_tools()).tools]
+            assert names == ["front_desk", "resume_front_desk", "billing", "resume_billing"]
+            paused = await client.call_tool("billing", {"task": "A7"})
+            assert "served.py:billing" in said(paused)[1]
+            assert "There is no run" in said(await client.call_tool(names[1], {"run_id": run_id(paused)}))[1]
+            failed = await client.call_tool("front_desk", {"task": "fail"})
+            assert said(failed) == (True, "It failed. The server's log says why.")
+
+    asyncio.run(main())
+    assert "the shop is shut" in Path("stderr.log").read_text()
 
 
 def test_declared_types_become_the_tools_schemas():

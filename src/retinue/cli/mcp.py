@@ -3,6 +3,7 @@
 import os
 import shlex
 import sys
+from functools import partial
 from typing import TYPE_CHECKING, Annotated, TextIO
 
 import typer
@@ -17,7 +18,7 @@ _DEFAULT_PORT = 8000
 
 
 def mcp(
-    target: options.Target,
+    target: options.Targets,
     http: Annotated[
         bool, typer.Option("--http", help="Serve streamable HTTP on 127.0.0.1, in place of stdio.")
     ] = False,
@@ -33,10 +34,12 @@ def mcp(
     metadata: options.Metadata = None,
     dep: options.Dep = None,
     workspace: options.Workspace = None,
+    hide_errors: Annotated[bool, typer.Option("--hide-errors", help="Tell the client only that a run failed.")] = False,
     traceback: options.Traceback = False,
 ) -> None:
-    """Serve an agent or a team as an MCP tool."""
+    """Serve agents or teams as MCP tools."""
     import asyncio
+    import contextlib
     import importlib.util
 
     from retinue.cli.invocation import Invocation
@@ -48,34 +51,45 @@ def mcp(
         raise missing_extra("mcp", "retinue mcp")
     if port is not None and not http:
         raise ConfigError("--port goes with --http.")
-    from retinue.mcp_server.service import Service
+    from retinue.mcp_server.service import Service, make_server
     from retinue.mcp_server.transports import serve_http, serve_stdio
 
-    invocation = Invocation(target=target, db=db, model=model, deps=dep, workspace=workspace)
-    labels, dependencies = options.read_pairs(metadata, "--metadata"), invocation.dependencies
+    invocations = [Invocation(target=one, db=db, model=model, deps=dep, workspace=workspace) for one in target]
+    labels, dependencies = options.read_pairs(metadata, "--metadata"), invocations[0].dependencies
     wire = None if http else _take_stdio()
-    folder = invocation.folder
-    member = load_target(target)
-    check_tree(member, model)
-    invocation.keep_db_out_of_git()
+    folder = invocations[0].folder
+    members = list(map(load_target, target))
+    for member in members:
+        check_tree(member, model)
+    invocations[0].keep_db_out_of_git()
+    names = ", ".join(member.name for member in members)
+
+    def resume_command(invocation: Invocation, run_id: str) -> str:
+        return f"cd {shlex.quote(folder)} && {invocation.command('resume', run_id)}"
 
     async def serve() -> None:
-        async with invocation.runner(member) as runner:
-            await runner.runs_async(limit=1)  # a database that cannot be opened should fail now, not on each call
-            service = Service(
-                runner,
-                member,
-                resume_command=lambda run_id: f"cd {shlex.quote(folder)} && {invocation.command('resume', run_id)}",
-                session_id=session,
-                metadata=labels,
-                dependencies=dependencies,
-            )
+        async with contextlib.AsyncExitStack() as runners:
+            services = []
+            for invocation, member in zip(invocations, members, strict=True):
+                runner = await runners.enter_async_context(invocation.runner(member))
+                await runner.runs_async(limit=1)  # a database that cannot be opened should fail now, not on each call
+                service = Service(
+                    runner,
+                    member,
+                    resume_command=partial(resume_command, invocation),
+                    session_id=session,
+                    metadata=labels,
+                    dependencies=dependencies,
+                    hide_errors=hide_errors,
+                )
+                services.append(service)
+            server = make_server(services)
             if wire:
-                say(f"Serving {member.name} over MCP on stdio.")
-                return await serve_stdio(service.server, *wire)
+                say(f"Serving {names} over MCP on stdio.")
+                return await serve_stdio(server, *wire)
             with _listen(_DEFAULT_PORT if port is None else port) as listener:
-                say(f"Serving {member.name} over MCP at http://127.0.0.1:{listener.getsockname()[1]}/mcp")
-                await serve_http(service.server, listener)
+                say(f"Serving {names} over MCP at http://127.0.0.1:{listener.getsockname()[1]}/mcp")
+                await serve_http(server, listener)
 
     asyncio.run(serve())
 

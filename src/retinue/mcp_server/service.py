@@ -8,7 +8,7 @@ import hmac
 import logging
 import secrets
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from importlib.metadata import version
 from typing import Any
 
@@ -18,7 +18,7 @@ from mcp.server import Server, ServerRequestContext
 from mcp.types.version import MODERN_PROTOCOL_VERSIONS
 
 from retinue.core import events
-from retinue.core.errors import NotFoundError, RetinueError, ToolError
+from retinue.core.errors import ConfigError, NotFoundError, RetinueError, ToolError
 from retinue.engine.checks import walk
 from retinue.engine.member import Member
 from retinue.engine.result import RunResult
@@ -33,6 +33,7 @@ logger = logging.getLogger("retinue.mcp")
 _Context = ServerRequestContext[Any]
 _Reply = types.CallToolResult | types.InputRequiredResult
 
+_UNEXPLAINED = "It failed. The server's log says why."
 _RESUME_ARGUMENTS = {
     "type": "object",
     "properties": {
@@ -47,8 +48,28 @@ _RESUME_ARGUMENTS = {
 }
 
 
+def make_server(services: Sequence["Service"]) -> Server[Any]:
+    owners: dict[str, Service] = {}
+    for service in services:
+        for tool in service.tools:
+            if owners.setdefault(tool.name, service) is not service:
+                raise ConfigError(f"Two members would be served as the tool {tool.name!r}. Rename one.")
+
+    async def list_tools(ctx: _Context, params: object) -> types.ListToolsResult:
+        return types.ListToolsResult(tools=[tool for service in services for tool in service.tools])
+
+    async def call_tool(ctx: _Context, params: types.CallToolRequestParams) -> _Reply:
+        if params.name not in owners:
+            names = " or ".join(repr(service.tools[0].name) for service in services)
+            raise MCPError(types.INVALID_PARAMS, f"There is no tool {params.name!r}. Call {names}.")
+        return await owners[params.name].call_tool(ctx, params)
+
+    name = ", ".join(service.tools[0].title or "" for service in services)
+    return Server(name, version=version("retinue"), on_list_tools=list_tools, on_call_tool=call_tool)
+
+
 class Service:
-    """`resume_command` gives the command line with which a person answers a run."""
+    """One member's tools. `resume_command` gives the command line with which a person answers a run."""
 
     def __init__(
         self,
@@ -59,7 +80,9 @@ class Service:
         session_id: str | None,
         metadata: dict[str, Any] | None,
         dependencies: dict[str, Any],
+        hide_errors: bool,
     ) -> None:
+        self._hide_errors = hide_errors
         self._runner = runner
         self._member = member
         self._resume_command = resume_command
@@ -71,11 +94,9 @@ class Service:
         self._input = Input(member)
         self._output = Output(member)
         self._key = secrets.token_bytes(32)
-        self.server: Server[Any] = Server(
-            member.name, version=version("retinue"), on_list_tools=self._list_tools, on_call_tool=self._call_tool
-        )
+        self.tools = self._describe()
 
-    async def _list_tools(self, ctx: _Context, params: object) -> types.ListToolsResult:
+    def _describe(self) -> list[types.Tool]:
         member = self._member
         run = types.Tool(
             name=self._name,
@@ -91,11 +112,9 @@ class Service:
             input_schema=_RESUME_ARGUMENTS,
             output_schema=self._output.schema,
         )
-        return types.ListToolsResult(tools=[run, resume] if _may_pause(member) else [run])
+        return [run, resume] if _may_pause(member) else [run]
 
-    async def _call_tool(self, ctx: _Context, params: types.CallToolRequestParams) -> _Reply:
-        if params.name not in (self._name, self._resume_name):
-            raise MCPError(types.INVALID_PARAMS, f"There is no tool {params.name!r}. Call {self._name!r}.")
+    async def call_tool(self, ctx: _Context, params: types.CallToolRequestParams) -> _Reply:
         call = _Call(ctx)
         try:
             if params.request_state is not None:
@@ -111,7 +130,11 @@ class Service:
             return await self._settle(call, result)
         except RetinueError as error:
             logger.warning("%s: %s", params.name, ascii(str(error))[1:-1])
-            return text_result(str(error), error=True)
+            return self._failed(error)
+
+    def _failed(self, error: RetinueError) -> types.CallToolResult:
+        is_callers_mistake = isinstance(error, ToolError | NotFoundError)
+        return text_result(_UNEXPLAINED if self._hide_errors and not is_callers_mistake else str(error), error=True)
 
     async def _start(self, call: "_Call", arguments: dict[str, Any]) -> RunResult[Any]:
         value = self._input.read(arguments)
@@ -153,7 +176,9 @@ class Service:
             return self._paused(call, result)
         if result.status == "completed":
             return self._output.write(result.output)
-        return text_result(str(result.error or f"The run was {result.status}."), error=True)
+        if result.error:
+            raise result.error
+        return text_result(f"The run was {result.status}.", error=True)
 
     def _paused(self, call: "_Call", result: RunResult[Any]) -> types.CallToolResult:
         # As an error, so that no caller takes it for the answer.
