@@ -6,6 +6,7 @@ from retinue.core.lazy import lazy_exports
 
 if TYPE_CHECKING:
     from retinue.tools.mcp import MCPServer, load_mcp_servers
+    from retinue.tools.openapi import OpenAPI
     from retinue.tools.skills import Skills
     from retinue.tools.toolset import Toolset
     from retinue.tools.workspace import Workspace, diff, edit_file, list_files, read_file, search, shell, write_file
@@ -15,6 +16,7 @@ else:
         {
             "retinue.tools.mcp": "MCPServer load_mcp_servers",
             "retinue.tools.skills": "Skills",
+            "retinue.tools.openapi": "OpenAPI",
             "retinue.tools.toolset": "Toolset",
             "retinue.tools.workspace": "Workspace diff edit_file list_files read_file search shell write_file",
         },
@@ -22,6 +24,7 @@ else:
 
 __all__ = [
     "MCPServer",
+    "OpenAPI",
     "Skills",
     "Toolset",
     "Workspace",

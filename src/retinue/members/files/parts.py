@@ -29,7 +29,34 @@ def _skill_folder(item: Setting) -> Path | None:
     return None
 
 
+def _api(item: Setting) -> Toolset:
+    """A document's path, or a mapping of `document` and the other options."""
+    from retinue.tools.mcp.config import expand_variables
+    from retinue.tools.openapi import OpenAPI
+
+    def names(setting: Setting) -> list[str]:
+        return [name.text() for name in setting.items()]
+
+    readers: dict[str, Callable[[Setting], Any]] = {
+        "document": lambda setting: setting.beside(setting.text()),
+        "base_url": lambda setting: expand_variables(setting.text(), item.path.parent),
+        "headers": lambda setting: expand_variables(setting.plain(), item.path.parent),
+        "include": names,
+        "exclude": names,
+        "prefix": Setting.text,
+        "requires_approval": lambda setting: setting.flag() if setting.is_flag else names(setting),
+        "timeout": Setting.number,
+        "max_result_bytes": Setting.whole_number,
+    }
+    options = item.options(readers) if item.is_mapping else {"document": item.beside(item.text())}
+    if "document" not in options:
+        raise item.error("openapi needs `document:`, the path of an OpenAPI document.")
+    with item.blamed():
+        return OpenAPI(**options)
+
+
 # A function gets the key's value. Toolsets that it gives join the agent's tools, and members join its members.
 PARTS: dict[str, Callable[[Setting], Sequence[Toolset | Member[Any]]]] = {
+    "openapi": lambda setting: each(_api, setting.items()),
     "skills": _skills,
 }

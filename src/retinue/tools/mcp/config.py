@@ -107,7 +107,7 @@ def read_options(entry: object, folder: Path) -> dict[str, Any]:
         raise ConfigError('Its settings must be a mapping, such as {"command": "npx", "args": [...]}.')
     _check_keys(entry)
     options = with_own_keys(entry)
-    options = {key: _expand(value, folder) for key, value in options.items() if key in _OPTIONS + _POLICIES}
+    options = {key: expand_variables(value, folder) for key, value in options.items() if key in _OPTIONS + _POLICIES}
     # Other apps use these names for lists and text, which are theirs to read.
     options |= {key: _FLAGS[word] for key in _FEATURES if (word := str(entry.get(key)).lower()) in _FLAGS}
     for key in options.keys() & {"oauth", "per_user"}:
@@ -118,7 +118,7 @@ def read_options(entry: object, folder: Path) -> dict[str, Any]:
         logging.getLogger("retinue.mcp").warning("An MCP server's oauth is not used: its clientId needs an issuer.")
         del options["oauth"]
     if entry.get("envFile") and isinstance(env := options.get("env", {}), Mapping):
-        options["env"] = {**_read_env_file(folder / _expand(str(entry["envFile"]), folder)), **env}
+        options["env"] = {**_read_env_file(folder / expand_variables(str(entry["envFile"]), folder)), **env}
     if isinstance(command := options.get("command"), str) and not options.get("args"):
         options["command"] = command = _split(command)
     if isinstance(command, list) and command and not options.get("args"):
@@ -158,13 +158,13 @@ def _split(command: str) -> list[str]:
         raise ConfigError("Its command has a quote that is not closed.") from None
 
 
-def _expand(value: Any, folder: Path) -> Any:
+def expand_variables(value: Any, folder: Path) -> Any:
     if isinstance(value, str):
         return _VARIABLE.sub(lambda found: _variable(*found.groups(), folder=folder), value)
     if isinstance(value, Mapping):
-        return {key: _expand(item, folder) for key, item in value.items() if item is not None}
+        return {key: expand_variables(item, folder) for key, item in value.items() if item is not None}
     if isinstance(value, list | tuple):
-        return [_expand(item, folder) for item in value]
+        return [expand_variables(item, folder) for item in value]
     return value
 
 
