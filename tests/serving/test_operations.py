@@ -2,6 +2,7 @@
 
 import json
 import signal
+import time
 
 import psutil
 import pytest
@@ -75,6 +76,9 @@ def test_metrics_count_runs_model_calls_and_tokens_for_the_operator_alone():
     assert found["retinue_tokens_total", "input", "scripted", "scripted"] == sum(
         r["usage"]["input_tokens"] for r in runs
     )
+    assert [found["retinue_runs", "clerk", status] for status in ("running", "paused", "failed")] == [0, 1, 1]
+    assert 0 < found["retinue_oldest_request_seconds", "clerk"] <= time.time() - runs[-1]["created"]
+    assert found["retinue_queue_depth", "clerk"] == 0
     assert "acme" not in str(found)
 
 
