@@ -16,7 +16,7 @@ HANG_UP = object()
 
 @dataclass
 class Reply:
-    """`body` is text, JSON, HANG_UP, or a tuple of steps: text to send, a function to call, or HANG_UP."""
+    """`body` is text, JSON, HANG_UP, or a tuple of steps: text or bytes to send, a function to call, or HANG_UP."""
 
     body: object
     status: int = 200
@@ -89,7 +89,11 @@ class Handler(BaseHTTPRequestHandler):
                 return
             if callable(step):
                 step()
-            elif data := (step if isinstance(step, str) else json.dumps(step)).encode():
+            elif (
+                data := step
+                if isinstance(step, bytes)
+                else (step if isinstance(step, str) else json.dumps(step)).encode()
+            ):
                 self.wfile.write(b"%x\r\n%b\r\n" % (len(data), data))
         self.wfile.write(b"0\r\n\r\n")
 

@@ -140,7 +140,8 @@ def test_an_output_schema_is_enforced_and_accepts_what_the_type_accepts(server, 
     if api.startswith("openai"):
         for node in schema, schema["$defs"]["Stop"]:
             assert node["additionalProperties"] is False and node["required"] == list(node["properties"])
-        assert schema["properties"]["first"].keys() == {"$ref"}
+        assert [form.keys() for form in schema["properties"]["first"]["anyOf"]] == [{"$ref"}]
+        assert schema["properties"]["first"]["description"]
 
 
 @pytest.mark.parametrize("api", ["openai-chat", "openai-responses", "anthropic"])

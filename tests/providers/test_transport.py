@@ -57,7 +57,7 @@ def test_retries_back_off_and_are_bounded(server, waits):
 def test_a_retry_waits_as_long_as_the_provider_asks(server, waits):
     details = {"error": {"message": "Slow down", "details": [{"retryDelay": "17s"}]}}
     asked = [{"Retry-After": "7"}, {"retry-after-ms": "2500"}, {"Retry-After": formatdate(time() + 50, usegmt=True)}]
-    replies = [Reply("", 429, headers) for headers in asked] + [Reply(details, 429)]
+    replies = [Reply("", 503, headers) for headers in asked] + [Reply(details, 503)]
     assert complete(server.model(CHAT, *replies, HELLO, retries=4)).text == "Hello"
     assert all(
         low <= wait <= high for wait, (low, high) in zip(waits, [(7, 8), (2.5, 3), (20, 55), (17, 19)], strict=True)
@@ -147,7 +147,8 @@ def test_calls_share_a_connection_and_no_cookies(server):
     assert not any("Cookie" in seen.headers for seen in server.requests)
 
 
-def test_a_kept_connection_that_was_dropped_costs_no_retry_but_a_new_one_does(server):
+def test_a_kept_connection_that_was_dropped_costs_no_retry_but_a_new_one_does(server, monkeypatch):
+    monkeypatch.setattr("retinue.models.transport._STALE_SECONDS", 60)  # however busy the machine
     model = server.model(CHAT, HELLO, HANG_UP, HELLO, HANG_UP)
 
     async def main():

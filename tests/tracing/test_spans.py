@@ -318,6 +318,16 @@ def test_a_call_that_falls_back_names_the_model_that_answered(traces):
         Agent(name="a", model=model).run("go")
     values = traces.one("chat asked").attributes
     assert (values["gen_ai.provider.name"], values["gen_ai.response.model"]) == ("gcp.gemini", "spare")
+    (failed,) = traces.one("chat asked").events
+    assert failed.name == "retinue.model_failed"
+    assert (failed.attributes["gen_ai.request.model"], failed.attributes["error.type"]) == ("asked", "overloaded")
+
+
+def test_a_span_names_the_model_as_the_provider_does(traces):
+    with Server() as server:
+        reply = {"model": "gpt-5-2025-08-07", "choices": [{"message": {"content": "Hi"}}]}
+        Agent(name="a", model=server.model("openai-chat", reply, name="mine")).run("go")
+    assert traces.one("chat mine").attributes["gen_ai.response.model"] == "gpt-5-2025-08-07"
 
 
 def test_an_input_that_only_looks_like_messages_is_recorded_as_data(traces):

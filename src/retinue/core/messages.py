@@ -68,6 +68,27 @@ class ToolSpec(Struct, frozen=True, dict=True):
         return {}
 
 
+class ProviderTool(Struct, frozen=True, omit_defaults=True):
+    """A tool that the provider runs by itself, within one model call."""
+
+    name: Literal["web_search", "code_execution"]
+    allowed_domains: tuple[str, ...] = ()
+
+
+class Citation(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
+    """A source that a reply draws on.
+
+    It supports `text[start:end]` of that reply. `quote` is the source's own words, where the provider gives them.
+    A source that is a file has a `title` and no `url`.
+    """
+
+    url: str = ""
+    title: str = ""
+    quote: str = ""
+    start: int = 0
+    end: int = 0
+
+
 class ModelRequest(Struct, kw_only=True):
     """One call to a model. A `before_model` hook may edit it, for this call only.
 
@@ -81,6 +102,7 @@ class ModelRequest(Struct, kw_only=True):
     tool_choice: str | None = None
     output_schema: dict[str, Any] | None = None
     metadata: dict[str, Any] | None = None
+    provider_tools: tuple[ProviderTool, ...] = ()
 
 
 class FailedModel(Struct, frozen=True, omit_defaults=True, gc=False):
@@ -105,6 +127,7 @@ class ModelResponse(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=Fa
     reasoning: list[Reasoning] = []
     usage: Usage = NO_USAGE
     finish_reason: FinishReason = "stop"
+    citations: tuple[Citation, ...] = ()
     provider: str = ""
     model: str = ""
     failed_models: tuple[FailedModel, ...] = ()

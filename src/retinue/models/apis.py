@@ -9,8 +9,7 @@ class OpenAIChat(HostedModel):
 
     _usual_provider = "openai"
 
-    @staticmethod
-    def _codec_class() -> type[Codec]:
+    def _codec_class(self) -> type[Codec]:
         from retinue.models.codecs.chat import ChatCodec
 
         return ChatCodec
@@ -21,8 +20,7 @@ class OpenAIResponses(HostedModel):
 
     _usual_provider = "openai"
 
-    @staticmethod
-    def _codec_class() -> type[Codec]:
+    def _codec_class(self) -> type[Codec]:
         from retinue.models.codecs.responses import ResponsesCodec
 
         return ResponsesCodec
@@ -33,8 +31,7 @@ class Anthropic(HostedModel):
 
     _usual_provider = "anthropic"
 
-    @staticmethod
-    def _codec_class() -> type[Codec]:
+    def _codec_class(self) -> type[Codec]:
         from retinue.models.codecs.anthropic import AnthropicCodec
 
         return AnthropicCodec
@@ -45,8 +42,7 @@ class Gemini(HostedModel):
 
     _usual_provider = "gemini"
 
-    @staticmethod
-    def _codec_class() -> type[Codec]:
+    def _codec_class(self) -> type[Codec]:
         from retinue.models.codecs.gemini import GeminiCodec
 
         return GeminiCodec

@@ -16,7 +16,11 @@ _LARGEST_HEAD = 1 << 18
 
 
 class Silence(TimeoutError):
-    """Nothing came in time."""
+    """Nothing came for so many seconds."""
+
+    def __init__(self, seconds: float) -> None:
+        super().__init__()
+        self.seconds = seconds
 
 
 class NotHttp(OSError):
@@ -32,7 +36,7 @@ class Connection(asyncio.BufferedProtocol):
         self._parser: HttpResponseParser | None = None
         self._waiter: asyncio.Future[None] | None = None
         self._timer: asyncio.TimerHandle | None = None
-        self._deadline = math.inf
+        self._deadline = self._patience = math.inf
         self._chunks: list[bytes] = []
         self._unread = 0
         self._error: OSError | None = None
@@ -91,7 +95,7 @@ class Connection(asyncio.BufferedProtocol):
             raise self._error
         if self.status:
             self._resume()
-        self._waiter = self._loop.create_future()
+        self._waiter, self._patience = self._loop.create_future(), seconds
         self._expire_in(seconds)
         return self._waiter
 
@@ -108,7 +112,7 @@ class Connection(asyncio.BufferedProtocol):
         if self._deadline > self._loop.time():
             self._expire_in(self._deadline - self._loop.time())
         elif self._waiter or self._parser is None:  # else the reader is slow, which is no silence
-            self._fail(Silence())
+            self._fail(Silence(self._patience))
 
     def _wake(self) -> None:
         waiter, self._waiter = self._waiter, None

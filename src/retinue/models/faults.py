@@ -24,29 +24,35 @@ _ADVICE: dict[ModelErrorKind, str] = {
     "too_large": "The request is too large. Send fewer or smaller files.",
 }
 _SLIP = "The provider threw away what the model wrote. Simplify the tools or output type, or use a stronger model."
-_NO_CREDIT = "The account is out of credit. Check its plan and billing."
+_NO_CREDIT = "The account is out of credit, or has reached a spending limit. Check its plan and billing."
 
 _CONTEXT = (
     r"context[ _](length|window|size|limit)|maximum context|(prompt|input) (is )?too long|too large for model"
     r"|(input|prompt) token count.*exceeds|reduce the length of the messages|maximum (prompt|model) length"
     r"|exceeded model token limit|prompt exceeds max|(range of|maximum allowed) input length"
 )
-_CREDIT = r"insufficient[_ ](quota|balance|credits)|credit balance is too low|billing_(error|hard_limit)"
-_FILTER = r"content[_ ]filter|content_policy|content management policy|invalid_prompt|requires moderation"
+_CREDIT = (
+    r"insufficient[_ ](quota|balance|credits)|credit[_ ]balance|billing_(error|hard_limit|not_active)"
+    r"|spend(ing)?[_ ](limit|cap)|usage_limit|specified (workspace )?api usage limits|budget[_ ](has been )?exceeded"
+)
+_FILTER = (
+    r"content[_ ]filter|(content|bio|cyber)_policy|policy_violation|content management policy|invalid_prompt"
+    r"|requires moderation"
+)
 _STALE = (
     r"invalid .?signature|thought.signature|encrypted.content|of type 'reasoning'|thinking.* cannot be modified"
     r"|reasoning input|\breasoning'? is (not |un)supported"
 )
-_SCHEMA = r"schema|grammar|response.(format|mime)|structured output|output_config"
+_SCHEMA = r"schema|grammar|response.(format|mime)|structured output|output_?config"
 _SLIPS = r"tool_use_failed|json_validate_failed|output_parse_failed"
 # The status that an error inside a 200 reply would have had, going by its type.
 _IMPLIED = (
     (r"rate_limit|too_many_requests|resource_exhausted", 429),
     (r"overloaded|unavailable", 503),
     (r"authentication|unauthenticated|permission|invalid_api_key", 401),
-    (r"not_found", 404),
-    (r"request_too_large", 413),
-    (r"invalid_|failed_precondition", 400),
+    (r"(?<!file_)not_found", 404),
+    (r"too_large", 413),
+    (r"invalid_|failed_precondition|unsupported_|_mismatch|image_|_image", 400),
 )
 
 
@@ -69,16 +75,7 @@ class Fault(Exception):
         self.advice = advice or _ADVICE[kind]
         self.retry = retry  # None leaves it to the kind
         self.wait: float | None = None
-
-    @property
-    def blames_reasoning(self) -> bool:
-        """Whether the provider refused its own earlier reasoning, as it may once the prompt or model has changed."""
-        return self.kind == "bad_request" and re.search(_STALE, self.detail[:2000].lower()) is not None
-
-    @property
-    def blames_schema(self) -> bool:
-        """Whether the provider may have refused to enforce the output's schema."""
-        return self.kind == "bad_request" and re.search(_SCHEMA, self.detail[:2000].lower()) is not None
+        self.before_reply = False  # whether the HTTP status was the refusal, so that none of a reply was read
 
     def public(self, model: str, secrets: Iterable[str]) -> ModelError:
         detail = self.detail
@@ -93,6 +90,21 @@ class Fault(Exception):
         aside = f" ({', '.join(facts)})" if facts else ""
         message = f"{model} failed{aside}: {detail.rstrip('.')}{cut or '.'} {self.advice}"
         return ModelError(message, status=self.status, kind=self.kind, retryable=self.retry, retry_after=self.wait)
+
+
+def complaint(error: ModelError) -> str:
+    """The provider's own words in a `public` error, without the model's name before them."""
+    return str(error.args[0]).partition(" failed")[2].lower()
+
+
+def blames_reasoning(error: ModelError) -> bool:
+    """Whether the provider refused its own earlier reasoning, as it may once the prompt or model has changed."""
+    return re.search(_STALE, complaint(error)) is not None
+
+
+def blames_schema(error: ModelError) -> bool:
+    """Whether the provider may have refused to enforce the output's schema."""
+    return re.search(_SCHEMA, complaint(error)) is not None
 
 
 def ended_early() -> Fault:
@@ -122,8 +134,9 @@ def refused(status: int, body: bytes, headers: Mapping[str, str]) -> Fault:
     fault = reported(error, status)
     if (wait := _retry_after(headers)) is not None:
         fault.wait = wait
-    if headers.get("x-should-retry") == "false":
-        fault.retry = False
+    if (advised := headers.get("x-should-retry")) in ("true", "false") and fault.advice != _NO_CREDIT:
+        fault.retry = advised == "true"
+    fault.before_reply = True
     return fault
 
 
@@ -134,12 +147,16 @@ def reported(error: Any, status: int | None = None) -> Fault:
     if isinstance(error, dict) and isinstance(error.get("error"), dict):
         error = error["error"]
     fields = error if isinstance(error, dict) else {}
-    detail = as_text(fields.get("message") or fields.get("error") or fields.get("detail") or error)
+    detail = as_text(
+        fields.get("message") or fields.get("Message") or fields.get("error") or fields.get("detail") or error
+    )
     if isinstance(fields.get("metadata"), dict) and (upstream := fields["metadata"].get("raw")):
         detail += f": {as_text(upstream)}"  # OpenRouter's own message says only that its provider failed
     if isinstance(param := fields.get("param"), str) and param not in detail:
         detail = f"{detail.rstrip('.')} (in {param})"
     labels = [str(fields.get(name)) for name in ("status_code", "code", "status", "type")]
+    if isinstance(fields.get("details"), dict):
+        labels.append(str(fields["details"].get("error_code")))
     label = " ".join(labels).lower()
     status = status or next((int(text) for text in labels if re.fullmatch(r"[45]\d\d", text)), None)
     code = status or next((code for pattern, code in _IMPLIED if re.search(pattern, label)), 500)

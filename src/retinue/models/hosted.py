@@ -10,14 +10,17 @@ from urllib.parse import SplitResult, parse_qsl, unquote
 
 from msgspec.structs import replace
 
-from retinue.core.errors import ConfigError
+from retinue.core.errors import ConfigError, ModelError
 from retinue.core.messages import ModelRequest, ModelResponse
 from retinue.models.address import find_key, find_url, provider_at, remote_host
 from retinue.models.base import Deltas, Model
-from retinue.models.codecs.base import Codec
+from retinue.models.calling import LONGEST_WAIT
+from retinue.models.codecs.base import Codec, Decoder
+from retinue.models.codecs.names import with_real_names, with_sent_names
 from retinue.models.codecs.schemas import in_words, unfenced
-from retinue.models.faults import Fault
+from retinue.models.faults import Fault, blames_reasoning, blames_schema, complaint
 from retinue.models.gate import Gate
+from retinue.models.pacing import Pacer, pacer_for
 from retinue.models.settings import Key, Options, checked, json_fields, value_of
 
 if TYPE_CHECKING:
@@ -26,6 +29,8 @@ if TYPE_CHECKING:
 _log = logging.getLogger("retinue")
 
 _MOST_SCHEMAS = 64
+_MOST_CONTINUATIONS = 20
+_MOST_REQUEUES = 5
 _SECRET_WORDS = "auth", "key", "token", "secret", "cookie", "password", "sig"
 
 
@@ -51,8 +56,7 @@ class HostedModel(Model):
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.name!r}, provider={self.provider!r})"
 
-    @staticmethod
-    def _codec_class() -> type[Codec]:
+    def _codec_class(self) -> type[Codec]:
         raise NotImplementedError
 
     # The environment is read at first use, so a model may be defined before a .env file is loaded.
@@ -70,43 +74,101 @@ class HostedModel(Model):
         key, extra = self._access[1], self._settings.extra_headers
         return None if callable(key) or callable(extra) else self._headers(key, extra or {})
 
+    @cached_property
+    def _fixed_pacer(self) -> Pacer | None:
+        return self._pacer(self._fixed_headers) if self._fixed_headers else None
+
     def check(self) -> None:
         super().check()
+        self._check_access()
+
+    def _check_access(self) -> None:
         _ = self._fixed_headers
 
     async def complete(self, request: ModelRequest, deltas: Deltas | None) -> ModelResponse:
-        codec, schema = self._codec, request.output_schema
-        if callable(extra := self._settings.extra_body):
-            codec = codec.with_fields(json_fields(self._label, await value_of(extra)))
+        rules = self._codec.name_rules
+        sent = with_sent_names(request, rules)
+        response = await self._negotiate(sent, deltas)
+        if sent is not request:
+            response = with_real_names(response, request, rules)
+        return response if request.output_schema is None else replace(response, text=unfenced(response.text))
+
+    async def _negotiate(self, request: ModelRequest, deltas: Deltas | None) -> ModelResponse:
+        """Send the request, and change what the provider refuses if it can be done without. Remember what worked."""
+        codec = usual = self._codec
+        schema, extra = request.output_schema, self._settings.extra_body
+        fields = json_fields(self._label, await value_of(extra)) if callable(extra) else None
         if schema is not None and schema in self._refused_schemas:
             request = in_words(request)
-        route = self._routes.get(deltas is not None) or self._open_route(deltas is not None)
-        while True:  # until the request is answered, or is refused for something that cannot be left out
-            body = codec.encode(request, deltas is not None)
-            headers: dict[str, str] = {}
+        untried: list[Codec] = []
+        while True:
             try:
-                async with self._gate:
-                    headers = self._fixed_headers or await self._fresh_headers()
-                    response = await route.post(body, headers, codec.decoder(deltas), deltas)
+                in_use = codec if fields is None else codec.with_options(extra_body=fields)
+                response = await self._whole_turn(in_use, request, deltas)
                 break
-            except Fault as fault:
-                error, mended = fault.public(self._label, self._secrets(headers, route)), True
-                if fault.blames_reasoning and codec.forget_reasoning(request.messages):
+            except ModelError as error:
+                if error.kind != "bad_request":
+                    raise
+                if blames_reasoning(error) and codec.forget_reasoning(request.messages):
                     pass
-                elif request.output_schema is not None and fault.blames_schema:
+                elif untried := usual.after_refusal(complaint(error)) if codec is usual else untried:
+                    codec = untried.pop(0)
+                elif request.output_schema is not None and blames_schema(error):
                     request = in_words(request)
                 else:
-                    mended = False
-            if not mended:
-                raise error  # outside the handler, so that the unscrubbed fault is not its context
-            _log.info("Sending a plainer request: %s", error)
+                    raise
+                _log.info("Sending a plainer request: %s", error)
             if deltas is not None:
                 deltas.reset()
-        if schema is None:
-            return response
-        if request.output_schema is None and schema not in self._refused_schemas:
+        if codec is not usual:
+            _log.warning("%s refused its `reasoning` option, and gets the nearest that it accepts.", self._label)
+            self._codec = codec
+        if schema is not None and request.output_schema is None and schema not in self._refused_schemas:
             self._refused_schemas = (schema, *self._refused_schemas[:_MOST_SCHEMAS])
-        return replace(response, text=unfenced(response.text))
+        return response
+
+    async def _whole_turn(self, codec: Codec, request: ModelRequest, deltas: Deltas | None) -> ModelResponse:
+        """A provider may pause a long turn, and go on with it in another request."""
+        body, decoder = codec.encode(request, deltas is not None), codec.decoder(deltas)
+        response = await self._post(body, decoder, deltas)
+        for _ in range(_MOST_CONTINUATIONS):
+            if (continuation := decoder.continuation(body)) is None:
+                break
+            used = response.usage
+            response = await self._post(continuation, decoder, deltas)
+            response = replace(response, usage=used + response.usage)
+        return response
+
+    async def _post(self, body: bytes, decoder: Decoder, deltas: Deltas | None) -> ModelResponse:
+        route = self._routes.get(deltas is not None) or self._open_route(deltas is not None)
+        requeues = 0
+        while True:
+            async with self._gate:
+                headers = self._fixed_headers or await self._fresh_headers()
+                # With no retries, the user wants a quick failure, as for the first model of a Fallback, and no pause.
+                pacer = (self._fixed_pacer or self._pacer(headers)) if self.retries else Pacer()
+                answered_before, answered = pacer.answered, False
+                sent_in = await pacer.enter()
+                try:
+                    headers = await self._signed(headers, route, body)
+                    response, answered = await route.post(body, headers, decoder, deltas), True
+                    return response
+                except Fault as fault:
+                    error = fault.public(self._label, self._secrets(headers, route))
+                    limited = error.kind == "rate_limit" and error.retryable and (fault.wait or 0) <= LONGEST_WAIT
+                    if limited:
+                        pacer.refused(sent_in, fault.wait)
+                    # While other calls get through, a refusal only means that this one's turn has not come.
+                    requeue = limited and fault.before_reply and pacer.answered > answered_before
+                finally:
+                    pacer.leave(answered=answered)
+            if not requeue or (requeues := requeues + 1) > _MOST_REQUEUES:
+                raise error  # outside the handler, so that the unscrubbed fault is not its context
+
+    def _pacer(self, headers: Mapping[str, str]) -> Pacer:
+        url = self._access[0]
+        credentials = [value for name, value in headers.items() if _is_secret(name)]
+        return pacer_for(url.netloc.rpartition("@")[2], hash((url.query, *credentials)))
 
     def _open_route(self, streaming: bool) -> "Route":
         from retinue.models.transport import Route
@@ -117,6 +179,10 @@ class HostedModel(Model):
         url = url._replace(netloc=url.netloc.rpartition("@")[2], path=path, query=query)
         route = self._routes[streaming] = Route(url.geturl(), self._settings)
         return route
+
+    async def _signed(self, headers: dict[str, str], route: "Route", body: bytes) -> dict[str, str]:
+        """The headers, with whatever a cloud's sign-in adds to each request."""
+        return headers
 
     async def _fresh_headers(self) -> dict[str, str]:
         key, extra = await value_of(self._access[1]), await value_of(self._settings.extra_headers or {})
@@ -141,7 +207,11 @@ class HostedModel(Model):
     def _secrets(self, headers: Mapping[str, str], route: "Route") -> set[str]:
         url = self._access[0]
         named = [*headers.items(), *parse_qsl(url.query), *route.query]
-        values = [value for name, value in named if any(word in name.lower() for word in _SECRET_WORDS)]
+        values = [value for name, value in named if _is_secret(name)]
         tokens = [part.rpartition(" ")[2] for value in values for part in value.split("; ")]
         found = [*tokens, url.password, *route.secrets]
         return {form for secret in found if secret for form in (secret, unquote(secret))}
+
+
+def _is_secret(name: str) -> bool:
+    return any(word in name.lower() for word in _SECRET_WORDS)

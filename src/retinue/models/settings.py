@@ -12,8 +12,9 @@ from retinue.core.context import Context, current_context
 from retinue.core.errors import ConfigError, suggestion
 from retinue.core.hooks import can_take
 from retinue.core.prices import Price
+from retinue.models.efforts import EFFORTS
 
-EFFORTS = "none", "minimal", "low", "medium", "high", "xhigh", "max"
+_LONGEST_REPLY = 3600  # seconds
 
 T = TypeVar("T")
 # A value, or a function that gives it. The function is sync or async, and takes the run's `ctx` or nothing.
@@ -30,6 +31,7 @@ class Options(TypedDict, total=False):
     retries: int
     timeout: float | None
     connect_timeout: float | None
+    total_timeout: float | None
     max_concurrency: int | None
     max_reply_bytes: int
     temperature: float | None
@@ -51,6 +53,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     retries: int = 2
     timeout: float | None = 600
     connect_timeout: float | None = 10
+    total_timeout: float | None = _LONGEST_REPLY
     max_concurrency: int | None = None
     max_reply_bytes: int = 64 << 20
     temperature: float | None = None
@@ -94,6 +97,7 @@ _RULES: dict[str, tuple[str, Callable[[Any], bool]]] = {
     "retries": ("a whole number, 0 or more", _whole(0)),
     "timeout": _SECONDS,
     "connect_timeout": _SECONDS,
+    "total_timeout": _SECONDS,
     "max_concurrency": _COUNT,
     "max_reply_bytes": _COUNT,
     "temperature": ("a number, 0 or more", _number),
@@ -124,6 +128,8 @@ def checked(owner: str, options: Options) -> Settings:
         given["extra_body"] = json_fields(owner, given["extra_body"])
     if isinstance(given.get("extra_headers"), Mapping):
         given["extra_headers"] = dict(given["extra_headers"])
+    if "total_timeout" not in given and "timeout" in given:  # the default never cuts short a silence that was allowed
+        given["total_timeout"] = given["timeout"] and max(given["timeout"], _LONGEST_REPLY)
     return Settings(**given)
 
 

@@ -3,15 +3,17 @@
 import asyncio
 import math
 import ssl
-import zlib
 from collections.abc import Mapping
+from contextlib import suppress
+from time import monotonic
 
 from yarl import URL
 
 from retinue.core.messages import ModelResponse
 from retinue.models.base import Deltas
 from retinue.models.codecs.base import Decoder
-from retinue.models.connection import Connection, NotHttp, Silence
+from retinue.models.compression import Unpack, unpacker
+from retinue.models.connection import Connection, Silence
 from retinue.models.faults import Fault, refused
 from retinue.models.framing import Framer
 from retinue.models.network import proxy_for, trusted
@@ -21,7 +23,8 @@ from retinue.models.settings import Settings
 _LARGEST_ERROR = 1 << 16
 _LINGER = 0.5  # seconds to wait for the end of a body whose last event has come, so as to reuse the connection
 _MOST_RESENDS = 3
-_ANY_ZLIB_HEADER = 32 + zlib.MAX_WBITS
+_STALE_SECONDS = 0.5  # a connection that the server had already given up fails within a round trip
+_ERROR_SECONDS = 10
 
 
 class Route:
@@ -47,14 +50,15 @@ class Route:
         framer = Framer(decoder)
         while True:
             connection = pool.kept(origin) or await self._open(pool)
+            sent = monotonic()
             try:
                 connection.send(head, body)
-                await connection.read_head(self._patience)
-                await self._read(connection, framer, decoder, deltas)
+                await self._read(connection, framer, decoder, deltas, sent + (self._settings.total_timeout or math.inf))
             except OSError as error:
                 # A server may drop a kept connection just as it is reused. That does not count as an attempt.
+                # If it took longer to hang up, it may have worked on the request.
                 dropped = connection.used and not connection.heard and not isinstance(error, Silence)
-                if dropped and (resends := resends + 1) <= _MOST_RESENDS:
+                if dropped and monotonic() - sent < _STALE_SECONDS and (resends := resends + 1) <= _MOST_RESENDS:
                     continue
                 if not decoder.closed:
                     raise self._broken(error) from None
@@ -98,16 +102,22 @@ class Route:
             proxy = f" through the proxy {origin.proxy.host}:{origin.proxy.port}" if origin.proxy else ""
             raise Fault("connection", f"cannot connect to {self._place}{proxy}: {reason}") from None
 
-    async def _read(self, connection: Connection, framer: Framer, decoder: Decoder, deltas: Deltas | None) -> None:
+    async def _read(
+        self, connection: Connection, framer: Framer, decoder: Decoder, deltas: Deltas | None, deadline: float
+    ) -> None:
         room, patience = self._settings.max_reply_bytes, self._patience
-        # Some gateways compress though they were asked not to.
-        packed = connection.headers.get(b"content-encoding", b"").lower() in (b"gzip", b"deflate")
-        inflater = _Inflater() if packed else None
+        await connection.read_head(min(patience, deadline - monotonic()))
+        unpack = unpacker(encoding) if (encoding := connection.headers.get(b"content-encoding")) else None
         if connection.status >= 300:
             headers = {name.decode("latin-1"): value.decode("latin-1") for name, value in connection.headers.items()}
-            raise refused(connection.status, await _start_of(connection, inflater, patience), headers)
-        while chunk := await connection.read(patience):
-            if inflater and not (chunk := inflater.inflate(chunk, room + 1)):
+            raise refused(
+                connection.status, await _start_of(connection, unpack, min(patience, _ERROR_SECONDS)), headers
+            )
+        now = monotonic()
+        while chunk := await connection.read(min(patience, deadline - now)):
+            if (now := monotonic()) > deadline:
+                raise self._too_slow()
+            if unpack and not (chunk := unpack(chunk, room + 1)):
                 continue
             if (room := room - len(chunk)) < 0:
                 detail = f"the reply is larger than {self._settings.max_reply_bytes:,} bytes"
@@ -115,9 +125,15 @@ class Route:
             framer.feed(chunk)
             if deltas is not None:
                 await deltas.drain()
+                deadline += (later := monotonic()) - now  # a slow reader's time is not the provider's
+                now = later
             if decoder.closed:
                 await connection.read(_LINGER)
                 return
+
+    def _too_slow(self) -> Fault:
+        detail = f"the reply from {self._place} was not complete after {self._settings.total_timeout} s"
+        return Fault("timeout", detail, advice="Raise total_timeout= if the model needs longer.", retry=False)
 
     @property
     def _place(self) -> str:
@@ -125,6 +141,8 @@ class Route:
 
     def _broken(self, error: OSError) -> Fault:
         if isinstance(error, Silence):
+            if error.seconds < self._patience:
+                return self._too_slow()
             return Fault("timeout", f"{self._place} sent nothing for {self._settings.timeout} s")
         return Fault("connection", f"the connection to {self._place} broke: {_reason(error)}")
 
@@ -133,32 +151,10 @@ def _reason(error: Exception) -> str:
     return getattr(error, "strerror", None) or str(error) or type(error).__name__
 
 
-class _Inflater:
-    """A gzip body is a series of members. A gateway may make one of each event."""
-
-    def __init__(self) -> None:
-        self._member = zlib.decompressobj(_ANY_ZLIB_HEADER)
-
-    def inflate(self, chunk: bytes, most: int) -> bytes:
-        data = bytearray()
-        while chunk and len(data) < most:
-            if self._member.eof:
-                if not (chunk := chunk.lstrip(b"\0\r\n")):  # padding
-                    break
-                self._member = zlib.decompressobj(_ANY_ZLIB_HEADER)
-            try:
-                data += self._member.decompress(chunk, most - len(data))
-            except zlib.error as error:
-                raise NotHttp(f"its reply cannot be decompressed ({error})") from None
-            chunk = self._member.unused_data
-        return bytes(data)
-
-
-async def _start_of(connection: Connection, inflater: _Inflater | None, patience: float) -> bytes:
+async def _start_of(connection: Connection, unpack: Unpack | None, seconds: float) -> bytes:
     body = b""
-    try:
-        while len(body) < _LARGEST_ERROR and (chunk := await connection.read(patience)):
-            body += inflater.inflate(chunk, _LARGEST_ERROR) if inflater else chunk
-    except OSError:
-        pass  # the status says enough
+    with suppress(OSError):  # the status says enough
+        async with asyncio.timeout(seconds):
+            while len(body) < _LARGEST_ERROR and (chunk := await connection.read(math.inf)):
+                body += unpack(chunk, _LARGEST_ERROR) if unpack else chunk
     return body

@@ -5,7 +5,7 @@ from typing import Any
 from retinue.core import events
 from retinue.core.events import Event
 from retinue.core.jsonio import as_text
-from retinue.core.messages import ModelRequest, ModelResponse
+from retinue.core.messages import FailedModel, ModelRequest, ModelResponse
 from retinue.core.usage import Usage
 
 Values = dict[str, Any]
@@ -16,6 +16,8 @@ _PROVIDERS = {
     "azure": "azure.ai.openai",
     "gemini": "gcp.gemini",
     "google": "gcp.gemini",
+    "vertex": "gcp.vertex_ai",
+    "bedrock": "aws.bedrock",
     "mistral": "mistral_ai",
 }
 _AGENT_KINDS = ("agent", "team")
@@ -65,8 +67,12 @@ def closing(event: Event) -> Values:
     """What is known only when the span ends."""
     match event:
         case events.ModelCallCompletedEvent():
-            reasons = {"gen_ai.response.finish_reasons": (finish_reason(event.response),)}
-            return {"retinue.status": "completed", **reasons, **_call_usage(event.usage)}
+            return {
+                "retinue.status": "completed",
+                "gen_ai.response.finish_reasons": (finish_reason(event.response),),
+                **_call_usage(event.usage),
+                "gen_ai.response.model": event.response.model or None,  # often with a version that the request lacked
+            }
         case events.ToolCallCompletedEvent():
             return {"retinue.status": "completed" if event.status == "ok" else event.status}
         case events.CallFailedEvent():
@@ -89,7 +95,7 @@ def finish_reason(response: ModelResponse) -> str:
 
 def _call_usage(usage: Usage) -> Values:
     answered: Values = {}
-    for charge in usage._charges:  # with a Fallback, it may not be the model that was asked
+    for charge in usage._charges:  # with a Fallback, it may not be the model that was asked first
         provider = _PROVIDERS.get(charge.provider, charge.provider)
         answered = {"gen_ai.provider.name": provider, "gen_ai.response.model": charge.model}
     return {
@@ -102,6 +108,15 @@ def _call_usage(usage: Usage) -> Values:
         "gen_ai.usage.cache_write.input_tokens": usage.cache_write_tokens or None,
         "gen_ai.usage.reasoning.output_tokens": usage.reasoning_tokens or None,
         "retinue.cost": usage.cost,
+    }
+
+
+def failed_model(failed: FailedModel) -> Values:
+    return {
+        "gen_ai.provider.name": _PROVIDERS.get(failed.provider, failed.provider),
+        "gen_ai.request.model": failed.model,
+        "error.type": failed.kind,
+        "http.response.status_code": failed.status,
     }
 
 

@@ -93,6 +93,9 @@ class TreeTracer:
         try:
             if span.is_recording():
                 span.set_attributes(self._with_content(span, attributes.closing(event), event, None))
+                if isinstance(event, events.ModelCallCompletedEvent):
+                    for failed in event.response.failed_models:
+                        span.add_event("retinue.model_failed", attributes.clean(attributes.failed_model(failed)))
                 self._set_status(span, event)
         finally:
             span.end()

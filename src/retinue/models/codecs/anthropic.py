@@ -9,12 +9,14 @@ from msgspec.structs import replace
 
 from retinue.core.errors import ConfigError
 from retinue.core.files import File
-from retinue.core.messages import Message, ModelRequest, ToolSpec
+from retinue.core.messages import Message, ModelRequest, ProviderTool, ToolSpec
 from retinue.models.base import Deltas
 from retinue.models.codecs.anthropic_reply import AnthropicDecoder
-from retinue.models.codecs.base import BUDGETS, CONTINUE, NO_OUTPUT, Codec, base64, encode, is_image, safe_id, safe_name
+from retinue.models.codecs.base import CONTINUE, NO_OUTPUT, Codec, base64, encode, is_image, safe_id
 from retinue.models.codecs.layout import pieces
+from retinue.models.codecs.names import CLAUDE_NAMES, safe_name
 from retinue.models.codecs.schemas import is_recursive, prompted, strict_schema
+from retinue.models.efforts import BUDGETS, effort_for
 from retinue.models.settings import Settings
 
 _ID = r"[\w-]{1,64}"
@@ -25,6 +27,7 @@ _OPENING = b'{"type":"text","text":"%b"}' % CONTINUE.text.encode()
 class AnthropicCodec(Codec):
     dialect = "anthropic"
     unsupported = ("seed",)
+    name_rules = CLAUDE_NAMES
 
     @classmethod
     def check(cls, owner: str, provider: str, settings: Settings) -> None:
@@ -54,13 +57,18 @@ class AnthropicCodec(Codec):
         elif tools:
             tools[-1] = b"%b,%b}" % (tools[-1][:-1], _MARKER)
         head = self._head(request, streaming)
-        return b'%b%b%b"messages":[%b]}' % (head, self._tools_field(tools), system, self._turns(request.messages))
+        return b'%b%b%b"messages":[%b]}' % (
+            head,
+            self._tools_field(tools, request),
+            system,
+            self._turns(request.messages),
+        )
 
     @cached_property
     def _version(self) -> tuple[int, int]:
         """Claude's version, from its name. An unknown name is taken for the last with a thinking budget."""
         found = re.search(r"claude-(?:[a-z]+-)?(\d+)(?:[-.](\d)(?!\d))?", self._name)
-        return (int(found[1]), int(found[2] or 0)) if found else (4, 5)
+        return (int(found[1]), int(found[2] or 0)) if found else (5, 0) if "claude-mythos" in self._name else (4, 5)
 
     def _is_plain(self, request: ModelRequest) -> bool:
         return self._settings.reasoning is None and super()._is_plain(request)
@@ -89,6 +97,8 @@ class AnthropicCodec(Codec):
             return {}, None
         if reasoning == "none":
             return {"type": "disabled"}, None
+        if isinstance(reasoning, int) and self._version >= (4, 7):  # which refuses a budget
+            reasoning = effort_for(reasoning)
         if isinstance(reasoning, str) and self._version >= (4, 6):
             return {"type": "adaptive", "display": "summarized"}, "low" if reasoning == "minimal" else reasoning
         # With a budget, the API refuses a forced call, and a turn that began without thinking.
@@ -115,12 +125,14 @@ class AnthropicCodec(Codec):
         schema = request.output_schema
         if schema is None or self._version < (4, 5) or self._host.schemas != "always" or is_recursive(schema):
             return None
+        if any(tool.name == "web_search" for tool in request.provider_tools):
+            return None  # the API cannot give citations in a reply that is held to a schema
         strict = strict_schema(schema, all_required=False)
         return {"type": "json_schema", "schema": strict} if strict else None
 
     def _tool_choice(self, request: ModelRequest) -> dict[str, Any] | None:
         choice, one_at_a_time = request.tool_choice, self._settings.parallel_tool_calls is False
-        if not request.tools or (choice is None and not one_at_a_time):
+        if not (request.tools or request.provider_tools) or (choice is None and not one_at_a_time):
             return None
         if choice == "none":
             return {"type": "none"}
@@ -130,6 +142,12 @@ class AnthropicCodec(Codec):
 
     def _tool(self, tool: ToolSpec) -> dict[str, Any]:
         return {"name": tool.name, "description": tool.description, "input_schema": tool.parameters}
+
+    def _provider_tool(self, tool: ProviderTool) -> dict[str, Any]:
+        if tool.name == "code_execution":
+            return {"type": "code_execution_20250825", "name": tool.name}
+        domains = {"allowed_domains": tool.allowed_domains} if tool.allowed_domains else {}
+        return {"type": "web_search_20250305", "name": tool.name, **domains}
 
     def _turns(self, messages: list[Message]) -> bytes:
         """Turns alternate, and the user has the first and the last."""
@@ -166,7 +184,7 @@ class AnthropicCodec(Codec):
             elif piece.is_own:
                 blocks.append({"type": piece.private.get("type"), **piece.private})
             elif piece.text and piece.text.strip():
-                blocks.append({"type": "text", "text": piece.text})
+                blocks.append({"type": "text", "text": piece.text, **piece.private})
         while blocks and blocks[-1]["type"] in ("thinking", "redacted_thinking"):
             blocks.pop()  # a message may not end in thinking, as it would once a routing call is hidden
         return blocks

@@ -15,20 +15,29 @@ from urllib.parse import SplitResult, urlsplit
 
 import msgspec
 
-from retinue.core.errors import ConfigError
+from retinue.core.errors import ConfigError, ModelError
 from retinue.core.files import File
 from retinue.core.jsonio import loads
-from retinue.core.messages import FinishReason, Message, ModelRequest, ModelResponse, ToolCall, ToolSpec
+from retinue.core.messages import (
+    Citation,
+    FinishReason,
+    Message,
+    ModelRequest,
+    ModelResponse,
+    ProviderTool,
+    ToolCall,
+    ToolSpec,
+)
 from retinue.models.base import Deltas
+from retinue.models.codecs.names import CLAUDE_NAMES, GEMINI_NAMES, USUAL_NAMES
 from retinue.models.codecs.parameters import portable
+from retinue.models.efforts import accepted_effort, efforts_after_refusal
 from retinue.models.hosts import HOSTS, UNLISTED
 from retinue.models.settings import Settings
 
 # Stand-ins, where an API refuses an empty text or insists on whose turn it is.
 NO_OUTPUT = "(no output)"
 CONTINUE = Message("user", "Continue.")
-# What an effort means to a model that takes a number of tokens.
-BUDGETS = {"none": 0, "minimal": 1024, "low": 2048, "medium": 8192, "high": 16_000, "xhigh": 24_000, "max": 24_000}
 
 _LONG = 8  # messages
 
@@ -46,6 +55,7 @@ class Decoder(ABC):
         self._deltas = deltas
         self._texts: list[str] = []
         self._finish_reason: FinishReason = "stop"
+        self._model = ""  # as the provider names it
 
     @abstractmethod
     def event(self, data: bytes) -> None:
@@ -56,6 +66,13 @@ class Decoder(ABC):
 
     @abstractmethod
     def response(self) -> ModelResponse: ...
+
+    def continuation(self, first_body: bytes) -> bytes | None:
+        """If the provider paused its turn, get ready to read the rest, and give the body that asks for it.
+
+        The next `response` then has all of the turn, but only the usage of its latest request.
+        """
+        return None
 
     def close(self) -> None:
         """The stream said [DONE]."""
@@ -74,12 +91,17 @@ class Decoder(ABC):
 class Codec(ABC):
     dialect: ClassVar[str]
     unsupported: ClassVar[tuple[str, ...]] = ()
+    name_rules = USUAL_NAMES
 
     def __init__(self, name: str, provider: str, url: SplitResult, settings: Settings) -> None:
         self._name = name
         self._provider = provider
         self._url = url
+        if isinstance(settings.reasoning, str):
+            settings = msgspec.structs.replace(settings, reasoning=accepted_effort(name, settings.reasoning))
         self._settings = settings
+        if self.name_rules is USUAL_NAMES and ("claude" in name or "gemini" in name):  # a gateway passes names on
+            self.name_rules = CLAUDE_NAMES if "claude" in name else GEMINI_NAMES
         self._host = HOSTS.get(provider, UNLISTED)
         self._extra = {} if callable(settings.extra_body) else settings.extra_body or {}
         self._plain_heads: dict[bool, bytes] = {}
@@ -98,9 +120,14 @@ class Codec(ABC):
             if getattr(settings, option) is not None:
                 raise ConfigError(f"{owner}: this API has no {option}. Leave it out.")
 
-    def with_fields(self, extra: dict[str, Any]) -> Self:
-        settings = msgspec.structs.replace(self._settings, extra_body=extra)
-        return type(self)(self._name, self._provider, self._url, settings)
+    def with_options(self, **options: Any) -> Self:
+        return type(self)(self._name, self._provider, self._url, msgspec.structs.replace(self._settings, **options))
+
+    def after_refusal(self, complaint: str) -> list[Self]:
+        """Codecs with other reasoning options to try in turn, if those are what the provider complains of."""
+        if not isinstance(effort := self._settings.reasoning, str):
+            return []
+        return [self.with_options(reasoning=other) for other in efforts_after_refusal(effort, complaint)]
 
     def headers(self, key: str) -> dict[str, str]:
         if not key:
@@ -156,7 +183,7 @@ class Codec(ABC):
     def _is_plain(self, request: ModelRequest) -> bool:
         """Whether the request's fields are those of any other plain request."""
         chosen = request.tool_choice is not None or self._settings.parallel_tool_calls is not None
-        return not chosen and request.output_schema is None
+        return not chosen and request.output_schema is None and not request.provider_tools
 
     def _head(self, request: ModelRequest, streaming: bool) -> bytes:
         """The opening of the body, ready for more fields."""
@@ -177,8 +204,20 @@ class Codec(ABC):
     def _encoded_tool(self, tool: ToolSpec) -> bytes:
         return encode(self._tool(ToolSpec(tool.name, tool.description, portable(tool.parameters))))
 
-    def _tools_field(self, tools: list[bytes]) -> bytes:
-        """Tools in extra_body, such as a provider's web search, come after the agent's."""
+    def _provider_tool(self, tool: ProviderTool) -> dict[str, Any] | None:
+        """The tool's entry in the list of tools, or None if this API asks for it in another field."""
+        raise self._lacks(tool.name)
+
+    def _lacks(self, feature: str) -> ModelError:
+        message = (
+            f"{self._provider}:{self._name} has no {feature} through this API. Leave it out, or use another model."
+        )
+        return ModelError(message, kind="bad_request")
+
+    def _tools_field(self, tools: list[bytes], request: ModelRequest) -> bytes:
+        """The tools that the provider runs, and those in extra_body, come after the agent's."""
+        if request.provider_tools:
+            tools = [*tools, *map(encode, filter(None, map(self._provider_tool, request.provider_tools)))]
         if extra := self._extra.get("tools"):
             tools = [*tools, *map(encode, extra)]
         return b'"tools":[%b],' % b",".join(tools) if tools else b""
@@ -212,6 +251,18 @@ def tool_call(name: str, arguments: Any, call_id: str | None) -> ToolCall:
     return ToolCall(name, {}, call_id, arguments if isinstance(arguments, str) else encode(arguments).decode())
 
 
+def annotated(note: dict[str, Any]) -> Citation:
+    """A citation in OpenAI's form, which is the same in both of its APIs."""
+    start, end = (note.get(name, note.get("index")) for name in ("start_index", "end_index"))
+    return Citation(
+        url=str(note.get("url") or ""),
+        title=str(note.get("title") or note.get("filename") or ""),
+        quote=str(note.get("content") or ""),
+        start=start if isinstance(start, int) else 0,
+        end=end if isinstance(end, int) else 0,
+    )
+
+
 def safe_id(call_id: str, pattern: str = r"[\w-]{1,40}", length: int = 24) -> str:
     """An id that this API accepts, and always the same one, for an id that another API may have made."""
     if re.fullmatch(pattern, call_id, re.ASCII):
@@ -219,11 +270,6 @@ def safe_id(call_id: str, pattern: str = r"[\w-]{1,40}", length: int = 24) -> st
     from hashlib import sha256
 
     return sha256(call_id.encode(errors="replace")).hexdigest()[:length]
-
-
-def safe_name(name: str) -> str:
-    """A model may call a tool by any name, and an API then refuses that name in the history."""
-    return re.sub(r"[^\w-]", "_", name, flags=re.ASCII)[:64] or "_"
 
 
 def base64(file: File) -> str:

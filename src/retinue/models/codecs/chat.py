@@ -1,6 +1,7 @@
 """Requests to the Chat Completions API, with the departures of the providers that copy it."""
 
 import re
+from functools import cached_property
 from operator import attrgetter
 from typing import Any
 
@@ -8,10 +9,11 @@ from msgspec.structs import replace
 
 from retinue.core.errors import ConfigError
 from retinue.core.files import File
-from retinue.core.messages import Message, ModelRequest, ToolSpec
+from retinue.core.messages import Message, ModelRequest, ProviderTool, ToolSpec
 from retinue.models.base import Deltas
-from retinue.models.codecs.base import CONTINUE, NO_OUTPUT, Codec, encode, file_url, is_image, safe_id, safe_name
-from retinue.models.codecs.chat_reply import ChatDecoder
+from retinue.models.codecs.base import CONTINUE, NO_OUTPUT, Codec, encode, file_url, is_image, safe_id
+from retinue.models.codecs.chat_reply import ChatDecoder, Maker
+from retinue.models.codecs.names import safe_name
 from retinue.models.codecs.parameters import portable
 from retinue.models.codecs.schemas import prompted, strict_schema
 from retinue.models.settings import Settings
@@ -33,7 +35,13 @@ class ChatCodec(Codec):
         return f"{base.removesuffix('/chat/completions')}/chat/completions"
 
     def decoder(self, deltas: Deltas | None) -> ChatDecoder:
-        return ChatDecoder(self._tag, deltas)
+        return ChatDecoder(self._tag, deltas, self._maker)
+
+    @cached_property
+    def _maker(self) -> Maker:
+        if self._provider == "gemini" or "gemini" in self._name:
+            return "google"
+        return "closed" if self._tag == "openai/chat" or re.search(r"gpt-\d|claude", self._name) else "open"
 
     def encode(self, request: ModelRequest, streaming: bool) -> bytes:
         instructions = request.instructions
@@ -41,7 +49,7 @@ class ChatCodec(Codec):
             instructions = prompted(request)
         parts = [b'{"role":"system","content":%b}' % encode(instructions)] if instructions else []
         parts += self._conversation(request.messages)
-        tools = self._tools_field(self._encoded_tools(request.tools))
+        tools = self._tools_field(self._encoded_tools(request.tools), request)
         parts[0] = b'%b%b"messages":[%b' % (self._head(request, streaming), tools, parts[0])
         parts[-1] += b"]}"
         return b",".join(parts)  # a long conversation is copied once
@@ -66,7 +74,17 @@ class ChatCodec(Codec):
             "parallel_tool_calls": settings.parallel_tool_calls if request.tools else None,
             "response_format": self._response_format(request),
             "cache_control": {"type": "ephemeral"} if provider == "openrouter" and "claude" in self._name else None,
+            **(self._web_search() if request.provider_tools else {}),
         }
+
+    def _web_search(self) -> dict[str, Any]:
+        return {"plugins": [{"id": "web"}]} if self._provider == "openrouter" else {"web_search_options": {}}
+
+    def _provider_tool(self, tool: ProviderTool) -> None:
+        if tool.name != "web_search" or self._provider not in ("openai", "openrouter"):
+            raise self._lacks(tool.name)
+        if tool.allowed_domains:
+            raise self._lacks("allowed_domains for web_search")
 
     def _length_field(self) -> str:
         """OpenAI's newer models refuse the old name, and some servers that copy its API ignore the new one."""
@@ -78,6 +96,8 @@ class ChatCodec(Codec):
         reasoning = "none" if forced and self._provider == "deepseek" else self._settings.reasoning
         if reasoning is None:
             return {}
+        if reasoning == "none" and "gemini-2.5-pro" in self._name:  # which cannot stop thinking
+            reasoning = "low"
         if self._provider == "openrouter":
             return {"reasoning": {"max_tokens" if isinstance(reasoning, int) else "effort": reasoning}}
         if self._provider == "deepseek":
@@ -149,7 +169,10 @@ class ChatCodec(Codec):
                     "id": self._id(call.id),
                     "type": "function",
                     # Never the malformed text: servers parse past arguments, and refuse the request.
-                    "function": {"name": safe_name(call.name), "arguments": encode(call.arguments).decode()},
+                    "function": {
+                        "name": safe_name(call.name, self.name_rules),
+                        "arguments": encode(call.arguments).decode(),
+                    },
                 }
                 for call in message.tool_calls
             ]
@@ -158,7 +181,8 @@ class ChatCodec(Codec):
         for item in message.reasoning:
             if item.provider == self._tag and item.data:
                 _restore(fields, item.text, item.data)
-        if self._provider == "gemini" and message.tool_calls:
+        at_google = self._provider == "gemini" or (self._url.hostname or "").endswith(".googleapis.com")
+        if at_google and self._maker == "google" and message.tool_calls:
             fields["tool_calls"][0].setdefault("extra_content", _UNSIGNED)
         return fields
 
@@ -193,6 +217,8 @@ def _restore(fields: dict[str, Any], text: str, data: dict[str, Any]) -> None:
         calls = [call for call in fields.get("tool_calls", ()) if "extra_content" not in call]
         if call := next((call for call in calls if call["function"]["name"] == data["call"]), None):
             call["extra_content"] = data["extra_content"]
+    elif "extra_content" in data:
+        fields["extra_content"] = data["extra_content"]
     elif form == "chunk":
         said = [{"type": "text", "text": fields["content"]}] if fields["content"] else []
         fields["content"] = [{"type": "thinking", "thinking": [{"type": "text", "text": text}]}, *said]

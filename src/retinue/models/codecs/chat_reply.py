@@ -1,41 +1,45 @@
 """Replies from the Chat Completions API. A whole reply is read as a stream of one chunk."""
 
-from json import JSONDecoder
-from typing import Any
+from typing import Any, Literal
 
 from msgspec import Struct
 from msgspec.json import Decoder as JsonDecoder
 
 from retinue.core.jsonio import loads, loads_as
-from retinue.core.messages import ModelResponse, Reasoning, ToolCall
+from retinue.core.messages import Citation, ModelResponse, Reasoning
 from retinue.core.usage import NO_USAGE, Usage
 from retinue.models.base import Deltas
-from retinue.models.codecs.base import Decoder, joined, tool_call
+from retinue.models.codecs.base import Decoder, annotated, joined
+from retinue.models.codecs.chat_calls import Calls, Fragment
+from retinue.models.codecs.think_tags import LeadingBlock, split_unopened
 from retinue.models.faults import Fault, reported, slip
 
-_OPEN, _CLOSE = "<think>", "</think>"
+# Whose model it is. Only one with open weights can be behind a server that leaves its think tags half in the text.
+Maker = Literal["google", "closed", "open"]
+
+_CUT = "length", "model_length", "max_tokens", "model_context_window_exceeded", "pause_turn", "continuation"
+_FILTERED = (
+    "content_filter",
+    "sensitive",
+    "refusal",
+    "safety",
+    "recitation",
+    "prohibited_content",
+    "guardrail_intervened",
+)
+_BROKEN = "error", "network_error", "abort", "cancelled", "timeout", "server_timeout", "other"
 _Count = float | None  # some servers write 12.0
-
-
-class _Function(Struct, gc=False):
-    name: str | None = None
-    arguments: Any = None
-
-
-class _Call(Struct, gc=False):
-    index: int | None = None
-    id: str | None = None
-    function: _Function | None = None
-    extra_content: Any = None
 
 
 class _Delta(Struct, gc=False):
     content: str | list[dict[str, Any]] | None = None
-    tool_calls: list[_Call] | None = None
+    tool_calls: list[Fragment] | None = None
     reasoning_content: str | None = None
     reasoning: Any = None
     reasoning_details: list[dict[str, Any]] | None = None
     refusal: str | None = None
+    annotations: Any = None
+    extra_content: Any = None
 
 
 class _Choice(Struct, gc=False):
@@ -70,6 +74,7 @@ class _Groq(Struct, gc=False):
 
 class _Chunk(Struct, gc=False):
     choices: list[_Choice] | None = None
+    model: Any = None
     usage: _Usage | None = None
     x_groq: _Groq | None = None
     error: Any = None
@@ -80,33 +85,20 @@ _CHUNK = JsonDecoder(_Chunk)
 _NO_DETAILS = _Details()
 
 
-class _Draft(Struct):
-    """A tool call whose arguments are still arriving."""
-
-    id: str | None
-    name: str
-    pieces: list[str]
-    parsed: Any = None
-    extra_content: Any = None
-
-    def call(self) -> ToolCall:
-        call = tool_call(self.name, self.parsed or joined(self.pieces), self.id)
-        if call.malformed is not None and (arguments := _restated(self.pieces)) is not None:
-            return tool_call(self.name, arguments, call.id)
-        return call
-
-
 class ChatDecoder(Decoder):
-    def __init__(self, tag: str, deltas: Deltas | None) -> None:
+    def __init__(self, tag: str, deltas: Deltas | None, maker: Maker) -> None:
         super().__init__(tag, deltas)
         self._usage: _Usage | None = None
-        self._drafts: list[_Draft] = []
-        self._latest: dict[int | None, _Draft] = {}
+        self._maker = maker
+        self._calls = Calls()
+        self._drafts = self._calls.drafts
+        self._citations: list[Citation] = []
+        self._signature: Any = None  # Gemini's, of a reply's text
         self._thoughts: list[str] = []
         self._form = ""  # where the reasoning came, so that it can go back there
         self._details: list[dict[str, Any]] = []
-        self._held: str | None = ""  # text that may be part of a think tag; None once the answer has begun
-        self._inline = ""  # "open" inside a think block, then "closed"
+        self._tags = LeadingBlock("thought" if maker == "google" else "think")
+        self._answering = False  # past any block of reasoning
 
     def event(self, data: bytes, whole: bool = False) -> None:
         chunk = loads_as(data, _CHUNK)
@@ -123,25 +115,25 @@ class ChatDecoder(Decoder):
                 if delta.reasoning_content is not None or delta.reasoning or delta.reasoning_details:
                     self._reason(delta)
                 if content := delta.content:
-                    if self._held is None and isinstance(content, str):
+                    if self._answering and isinstance(content, str):
                         self._texts.append(content)
                         if self._deltas is not None:
                             self._deltas.text(content)
                     else:
                         self._content(content)
                 if delta.tool_calls:
-                    self._calls(delta.tool_calls, whole)
-                if delta.refusal:
-                    self._finish_reason = "refusal"
-                    self._say(delta.refusal)
+                    self._calls.add(delta.tool_calls, whole)
+                if delta.refusal or delta.annotations or delta.extra_content:
+                    self._rarer_fields(delta)
             if choice.finish_reason or choice.error:
                 self._finish(choice)
             if whole:
                 self.finished = delta is not None or self._finish_reason != "stop"
                 if choice.finish_reason == "tool_calls" and not self._drafts:  # Copilot gives each call a choice
                     for other in chunk.choices or ():
-                        self._calls((other.message and other.message.tool_calls) or [], whole)
+                        self._calls.add((other.message and other.message.tool_calls) or [], whole)
                 break
+        self._model = chunk.model or self._model
         if chunk.usage is not None:
             self._usage = chunk.usage
         elif chunk.x_groq is not None:
@@ -152,16 +144,19 @@ class ChatDecoder(Decoder):
 
     def close(self) -> None:
         self.closed = True
-        self.finished = self.finished or bool(self._texts or self._held or self._drafts)
+        self.finished = self.finished or bool(self._texts or self._tags.held or self._drafts)
 
     def response(self) -> ModelResponse:
-        if self._held:
-            (self._thought if self._inline == "open" else self._say)(self._held)
+        text = self._answer()
         calls, reasoning = [], []
         if self._details:
             reasoning.append(Reasoning(joined(self._thoughts), self._tag, {"details": self._details}))
         elif self._form and (self._thoughts or self._drafts):
             reasoning.append(Reasoning(joined(self._thoughts), self._tag, {"form": self._form}))
+        elif self._thoughts:
+            reasoning.append(Reasoning(joined(self._thoughts), self._tag))
+        if self._signature:
+            reasoning.append(Reasoning("", self._tag, {"extra_content": self._signature}))
         for draft in self._drafts:
             call = draft.call()
             if call.name or call.arguments or call.malformed:  # some servers pad a reply with an empty call
@@ -169,62 +164,38 @@ class ChatDecoder(Decoder):
             if draft.extra_content:  # Gemini's signature
                 reasoning.append(Reasoning("", self._tag, {"call": draft.name, "extra_content": draft.extra_content}))
         return ModelResponse(
-            text=joined(self._texts),
+            text=text,
             tool_calls=calls,
             reasoning=reasoning,
             usage=self._counted(self._usage) if self._usage else NO_USAGE,
             finish_reason=self._finish_reason,
+            citations=tuple(self._citations),
+            model=self._model if isinstance(self._model, str) else "",
         )
 
+    def _rarer_fields(self, delta: _Delta) -> None:
+        if delta.refusal:
+            self._finish_reason = "refusal"
+            self._say(delta.refusal)
+        for note in delta.annotations if isinstance(delta.annotations, list) else ():
+            if isinstance(note, dict) and isinstance(source := note.get("url_citation"), dict):
+                self._citations.append(annotated(source))
+        if "thought_signature" in str(delta.extra_content):
+            self._signature = delta.extra_content
+
     def _finish(self, choice: _Choice) -> None:
-        reason = (choice.finish_reason or "").partition(":")[0]  # Gemini adds its own reason after a colon
-        if choice.error or reason in ("error", "network_error", "abort"):
-            raise reported(choice.error or "the provider stopped the reply with an error")
+        reason = (choice.finish_reason or "").partition(":")[0].lower()  # Gemini adds its own reason after a colon
+        if choice.error or reason in _BROKEN:
+            raise reported(choice.error or f"the provider stopped the reply early ({reason})")
         if reason == "insufficient_system_resource":
             raise Fault("overloaded", "the provider stopped the reply for lack of capacity")
-        if reason in ("function_call_filter", "repetition"):
+        if reason in ("function_call_filter", "malformed_function_call", "repetition"):
             raise slip(f"the reply ended with {choice.finish_reason}")
-        if reason in ("length", "model_length", "max_tokens", "model_context_window_exceeded"):
+        if reason in _CUT:
             self._finish_reason = "length"
-        elif reason in ("content_filter", "sensitive"):
+        elif reason in _FILTERED:
             self._finish_reason = "refusal"
         self.finished = True
-
-    def _calls(self, calls: list[_Call], whole: bool) -> None:
-        for call in calls:
-            function = call.function or _Function()
-            draft = None if whole else self._draft_of(call, function)
-            if draft is None:
-                draft = _Draft(call.id, "", [])
-                self._drafts.append(draft)
-            self._latest[call.index] = draft
-            draft.id = draft.id or call.id
-            if function.name and function.name != draft.name:
-                draft.name += function.name
-            if isinstance(function.arguments, str):
-                draft.pieces.append(function.arguments)
-            elif function.arguments is not None:
-                draft.parsed = function.arguments
-            draft.extra_content = call.extra_content or draft.extra_content
-
-    def _draft_of(self, call: _Call, function: _Function) -> _Draft | None:
-        """The call that a fragment continues. Some servers give every call the same index, or none, or no id."""
-        draft = self._latest.get(call.index)
-        if draft is None:
-            if not self._drafts or function.name:
-                return None
-            last = self._drafts[-1]
-            return last if call.index is None or (not call.id and last.call().malformed) else None
-        if call.id and draft.id and call.id != draft.id:
-            known = next((other for other in self._drafts if other.id == call.id), None)
-            return known or (None if function.name else draft)
-        if function.name and draft.name and (function.arguments or function.name != draft.name):
-            text = "".join(draft.pieces)
-            if draft.parsed is not None or (text.strip() and tool_call("", text, "-").malformed is None):
-                again = tool_call(function.name, function.arguments, "-").arguments
-                same = call.id and (call.id, function.name) == (draft.id, draft.name)
-                return draft if same and draft.call().arguments in ({}, again) else None
-        return draft
 
     def _counted(self, usage: _Usage) -> Usage:
         prompt = usage.prompt_tokens_details or _NO_DETAILS
@@ -233,7 +204,7 @@ class ChatDecoder(Decoder):
         reasoning = (usage.completion_tokens_details or _NO_DETAILS).reasoning_tokens or 0
         # xAI counts reasoning beside the completion, and Google in the total alone.
         rest = (usage.total_tokens or 0) - inputs - outputs
-        if rest > 0 and (rest == reasoning or self._tag.startswith("gemini/")):
+        if rest > 0 and (rest == reasoning or self._maker == "google"):
             outputs, reasoning = outputs + rest, rest
         return Usage(
             input_tokens=int(inputs),
@@ -269,7 +240,7 @@ class ChatDecoder(Decoder):
 
     def _content(self, content: str | list[dict[str, Any]]) -> None:
         if isinstance(content, str):
-            self._split_thinking(content)
+            self._take(*self._tags.feed(content))
             return
         for part in content:  # Mistral's chunks
             if isinstance(thinking := part.get("thinking"), list):
@@ -278,45 +249,22 @@ class ChatDecoder(Decoder):
             elif isinstance(text := part.get("text"), str) and text:
                 self._say(text)
 
-    def _split_thinking(self, content: str) -> None:
-        """Take a leading <think> block out of the text, wherever the deltas cut its tags."""
-        text = (self._held or "") + content
-        if not self._inline:
-            start = text.lstrip()
-            if start.startswith(_OPEN):
-                self._inline, self._form, text = "open", self._form or "inline", start[len(_OPEN) :]
-            elif _OPEN.startswith(start):
-                self._held = text
-                return
-        if self._inline == "open":
-            thought, closed, text = text.partition(_CLOSE)
-            if not closed:
-                cut = thought.rfind("<")
-                cut = cut if cut >= 0 and _CLOSE.startswith(thought[cut:]) else len(thought)
-                self._thought(thought[:cut])
-                self._held = thought[cut:]
-                return
-            self._thought(thought)
-            self._inline = "closed"
-        self._held = ""
-        if text := text.lstrip() if self._inline else text:
-            self._held = None
+    def _take(self, thought: str, text: str) -> None:
+        if self._tags.opened and self._maker != "google":  # Gemini wants its signatures back, and not its thoughts
+            self._form = self._form or "inline"
+        self._thought(thought)
+        if text:
             self._say(text)
+            self._answering = True
 
-
-def _restated(pieces: list[str]) -> Any:
-    """The arguments, where a server sent all of them so far in each delta, or sent them twice, or beside a "{}"."""
-    pieces = [piece for piece in pieces if piece]
-    if len(pieces) > 1 and all(map(pieces[-1].startswith, pieces)):
-        return pieces[-1]
-    text = joined(pieces).strip()
-    found: dict[str, Any] = {}
-    while text:
-        try:
-            value, end = JSONDecoder().raw_decode(text)
-        except (ValueError, RecursionError):
-            return None
-        if not isinstance(value, dict) or (found and value and value != found):
-            return None
-        text, found = text[end:].lstrip(), found or value
-    return found if pieces else None
+    def _answer(self) -> str:
+        """The text, without any reasoning that only its closing tag gives away."""
+        self._take(*self._tags.finish())
+        text = joined(self._texts)
+        if self._maker != "open" or self._thoughts or self._tags.opened or not (parts := split_unopened(text)):
+            return text
+        if self._deltas is not None:
+            self._deltas.reset()  # the reasoning was streamed as text
+        self._form, self._texts = "inline", []
+        self._take(*parts)
+        return parts[1]

@@ -10,9 +10,12 @@ that as JSON in the reply's first Reasoning, without a second copy of the text o
 By the time it goes back, a hook may have changed the text, and the engine may have dropped a call or changed an id.
 """
 
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-from retinue.core.messages import Message, Reasoning, ToolCall
+from msgspec.structs import replace
+
+from retinue.core.messages import Citation, Message, Reasoning, ToolCall
 
 
 class Piece(NamedTuple):
@@ -33,11 +36,16 @@ class Layout:
         self._slots: list[dict[str, Any]] = []
         self._texts: list[str] = []
         self._calls: list[ToolCall] = []
+        self._citations: list[Citation] = []
+        self._length = 0
 
     def own(self, item: dict[str, Any]) -> None:
         self._slots.append({"own": item})
 
-    def text(self, text: str, private: dict[str, Any] | None = None) -> None:
+    def text(self, text: str, private: dict[str, Any] | None = None, citations: Iterable[Citation] = ()) -> None:
+        """The citations' positions count from the start of this stretch of text."""
+        self._citations += [replace(c, start=c.start + self._length, end=c.end + self._length) for c in citations]
+        self._length += len(text)
         self._texts.append(text)
         self._slots.append({"text": len(text), "with": private or {}})
 
@@ -46,11 +54,16 @@ class Layout:
         self._slots.append({"call": call.name, "id": call.id, "with": private or {}})
 
     def fields(self, tag: str, thoughts: list[str]) -> dict[str, Any]:
-        """The text, calls and reasoning of a ModelResponse."""
+        """The text, calls, reasoning and citations of a ModelResponse."""
         reasoning = [Reasoning(thought, tag) for thought in thoughts]
         if any(slot.get("own") or slot.get("with") for slot in self._slots):
-            reasoning[:1] = [Reasoning(thoughts[0] if thoughts else "", tag, {"layout": self._slots})]
-        return {"text": "".join(self._texts), "tool_calls": self._calls, "reasoning": reasoning}
+            reasoning[:1] = [Reasoning(thoughts[0] if thoughts else "", tag, {"layout": list(self._slots)})]
+        return {
+            "text": "".join(self._texts),
+            "tool_calls": list(self._calls),
+            "reasoning": reasoning,
+            "citations": tuple(self._citations),
+        }
 
 
 def pieces(message: Message, tag: str) -> list[Piece]:

@@ -45,11 +45,14 @@ def _flattened(schema: dict[str, Any]) -> dict[str, Any]:
     forms: dict[str, list[Any]] = {}
     required: list[str] = []
     alternatives: list[list[str]] = []
+    descriptions: list[str] = []
     followed = set()
 
     def gather(node: Any, needs: list[str]) -> None:
         if not isinstance(node, dict):
             return
+        if (description := node.get("description")) and description not in descriptions:
+            descriptions.append(as_text(description))
         for name, form in (node.get("properties") or {}).items():
             if form not in forms.setdefault(name, []):
                 forms[name].append(form)
@@ -69,8 +72,9 @@ def _flattened(schema: dict[str, Any]) -> dict[str, Any]:
     properties = {name: found[0] if len(found) == 1 else {"anyOf": found} for name, found in forms.items()}
     result |= {"type": "object", "properties": properties | own_forms, "required": required}
     if alternatives and all(alternatives):
-        note = f"Give one of these sets of arguments: {as_text(alternatives)}"
-        result["description"] = f"{schema.get('description') or ''} {note}".lstrip()
+        descriptions.append(f"Give one of these sets of arguments: {as_text(alternatives)}")
+    if descriptions:
+        result["description"] = " ".join(descriptions)
     return result
 
 

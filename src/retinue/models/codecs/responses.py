@@ -1,13 +1,14 @@
 """Requests to OpenAI's Responses API."""
 
-from typing import Any
+from typing import Any, Self
 
 from retinue.core.errors import ConfigError
 from retinue.core.files import File
-from retinue.core.messages import Message, ModelRequest, ToolSpec
+from retinue.core.messages import Message, ModelRequest, ProviderTool, ToolSpec
 from retinue.models.base import Deltas
-from retinue.models.codecs.base import CONTINUE, NO_OUTPUT, Codec, encode, file_url, is_image, safe_id, safe_name
+from retinue.models.codecs.base import CONTINUE, NO_OUTPUT, Codec, encode, file_url, is_image, safe_id
 from retinue.models.codecs.layout import Piece, pieces
+from retinue.models.codecs.names import safe_name
 from retinue.models.codecs.parameters import portable
 from retinue.models.codecs.responses_reply import ResponsesDecoder
 from retinue.models.codecs.schemas import prompted, strict_schema
@@ -20,12 +21,25 @@ _WITHOUT_REASONING = "gpt-3", "gpt-4", "chatgpt-", "ft:gpt-3", "ft:gpt-4"
 class ResponsesCodec(Codec):
     dialect = "responses"
     unsupported = "stop", "seed"
+    _asks_for_summary = True
 
     @classmethod
     def check(cls, owner: str, provider: str, settings: Settings) -> None:
         super().check(owner, provider, settings)
         if isinstance(settings.reasoning, int):
             raise ConfigError(f"{owner}: this API takes reasoning as an effort, such as 'low', not a number of tokens.")
+
+    def with_options(self, **options: Any) -> Self:
+        codec = super().with_options(**options)
+        codec._asks_for_summary = self._asks_for_summary
+        return codec
+
+    def after_refusal(self, complaint: str) -> list[Self]:
+        if self._settings.reasoning is not None and self._asks_for_summary and "reasoning.summary" in complaint:
+            codec = self.with_options()  # only a verified organisation may have summaries
+            codec._asks_for_summary = False
+            return [codec]
+        return super().after_refusal(complaint)
 
     def path(self, base: str, streaming: bool) -> str:
         return f"{base.removesuffix('/responses')}/responses"
@@ -42,7 +56,7 @@ class ResponsesCodec(Codec):
             messages = [*messages, CONTINUE]
         return b'%b%b%b"input":[%b]}' % (
             self._head(request, streaming),
-            self._tools_field(self._encoded_tools(request.tools)),
+            self._tools_field(self._encoded_tools(request.tools), request),
             b'"instructions":%b,' % encode(instructions) if instructions else b"",
             b",".join(filter(None, self._encoded_messages(messages))),
         )
@@ -54,17 +68,21 @@ class ResponsesCodec(Codec):
             choice = {"type": "function", "name": choice}
         reasoning = None
         if settings.reasoning is not None:
-            reasoning = {"effort": settings.reasoning, **({} if settings.reasoning == "none" else {"summary": "auto"})}
+            summary = self._asks_for_summary and settings.reasoning != "none"
+            reasoning = {"effort": settings.reasoning, **({"summary": "auto"} if summary else {})}
+        include = [] if self._name.startswith(_WITHOUT_REASONING) else ["reasoning.encrypted_content"]
+        if any(tool.name == "code_execution" for tool in request.provider_tools):
+            include.append("code_interpreter_call.outputs")
         return {
             "model": self._name,
             "stream": streaming or None,
             "store": False,
-            "include": None if self._name.startswith(_WITHOUT_REASONING) else ["reasoning.encrypted_content"],
+            "include": include or None,
             "temperature": settings.temperature,
             "top_p": settings.top_p,
             "max_output_tokens": settings.max_tokens,
             "reasoning": reasoning,
-            "tool_choice": choice if request.tools else None,
+            "tool_choice": choice if request.tools or request.provider_tools else None,
             "parallel_tool_calls": settings.parallel_tool_calls if request.tools else None,
             "text": self._text_format(request),
         }
@@ -83,6 +101,12 @@ class ResponsesCodec(Codec):
         # Left unsaid, strict is on, and the model must then fill in every optional argument.
         fields = {"name": tool.name, "description": tool.description, "parameters": tool.parameters, "strict": False}
         return {"type": "function", **fields}
+
+    def _provider_tool(self, tool: ProviderTool) -> dict[str, Any]:
+        if tool.name == "code_execution":
+            return {"type": "code_interpreter", "container": {"type": "auto"}}
+        filters = {"filters": {"allowed_domains": tool.allowed_domains}} if tool.allowed_domains else {}
+        return {"type": "web_search", **filters}
 
     def _message(self, message: Message) -> bytes:
         if message.role == "assistant":
@@ -106,14 +130,15 @@ class ResponsesCodec(Codec):
         )
         items = []
         for part in parts:
-            private = part.private if intact else {k: v for k, v in part.private.items() if k == "phase"}
+            private = dict(part.private) if intact else {k: v for k, v in part.private.items() if k == "phase"}
+            annotations = private.pop("annotations", [])
             if call := part.call:
-                fields = {"call_id": safe_id(call.id, _ID), "name": safe_name(call.name)}
+                fields = {"call_id": safe_id(call.id, _ID), "name": safe_name(call.name, self.name_rules)}
                 items.append(
                     {"type": "function_call", **fields, "arguments": encode(call.arguments).decode(), **private}
                 )
             elif part.text and "id" in private:
-                content = [{"type": "output_text", "text": part.text, "annotations": []}]
+                content = [{"type": "output_text", "text": part.text, "annotations": annotations}]
                 items.append(
                     {"type": "message", "role": "assistant", "status": "completed", "content": content, **private}
                 )

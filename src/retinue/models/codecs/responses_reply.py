@@ -9,7 +9,7 @@ from retinue.core.jsonio import loads_as
 from retinue.core.messages import ModelResponse
 from retinue.core.usage import Usage
 from retinue.models.base import Deltas
-from retinue.models.codecs.base import Decoder, joined, tool_call
+from retinue.models.codecs.base import Decoder, annotated, joined, tool_call
 from retinue.models.codecs.layout import Layout
 from retinue.models.faults import reported
 
@@ -30,6 +30,7 @@ class _Usage(Struct, gc=False):
 
 class _Response(Struct, gc=False):
     status: str | None = None
+    model: str | None = None
     output: list[dict[str, Any]] | None = None
     usage: _Usage | None = None
     incomplete_details: _Details | None = None
@@ -49,6 +50,7 @@ class _Event(Struct, gc=False):
 class _Part(Struct, gc=False):
     text: str | None = None
     refusal: str | None = None
+    annotations: list[dict[str, Any]] | None = None
 
 
 class _Item(Struct, gc=False):
@@ -112,7 +114,9 @@ class ResponsesDecoder(Decoder):
         if fields["text"] and not self._texts:
             self._say(fields["text"])
         fields["text"] = fields["text"] or joined(self._texts)
-        self._response = ModelResponse(**fields, usage=_usage(response.usage), finish_reason=self._finish_reason)
+        self._response = ModelResponse(
+            **fields, usage=_usage(response.usage), finish_reason=self._finish_reason, model=response.model or ""
+        )
         self.finished = self.closed = True
 
     def _laid_out(self, output: list[dict[str, Any]]) -> tuple[Layout, list[str]]:
@@ -136,8 +140,22 @@ class ResponsesDecoder(Decoder):
             else:
                 if any(part.refusal for part in item.content or ()):
                     self._finish_reason = "refusal"
-                layout.text("".join(part.text or part.refusal or "" for part in item.content or ()), private)
+                text, notes = _text_and_annotations(item.content or [])
+                if notes:
+                    private |= {"annotations": notes, **({"id": raw["id"]} if raw.get("id") else {})}
+                layout.text(text, private, [annotated(note) for note in notes if note.get("type") != "file_path"])
         return layout, thoughts
+
+
+def _text_and_annotations(parts: list[_Part]) -> tuple[str, list[dict[str, Any]]]:
+    """A message's parts as one, with the annotations' positions moved to fit."""
+    text, notes = "", []
+    for part in parts:
+        for note in part.annotations or ():
+            places = (name for name in ("index", "start_index", "end_index") if isinstance(note.get(name), int))
+            notes.append({**note, **{name: note[name] + len(text) for name in places}})
+        text += part.text or part.refusal or ""
+    return text, notes
 
 
 def _is_final_answer(raw: dict[str, Any]) -> bool:

@@ -9,8 +9,8 @@ from retinue.core.jsonio import as_text
 from retinue.core.messages import ModelRequest
 
 _FORMATS = "date-time", "time", "date", "duration", "email", "hostname", "ipv4", "ipv6", "uuid"
-_KEPT = "type", "title", "description", "enum", "const", "$ref"
-_DROPPED = "default", "examples", "discriminator", "deprecated", "readOnly", "writeOnly", "$schema", "$comment"
+_KEPT = "type", "title", "description", "enum", "const"
+_DROPPED = "default", "discriminator", "deprecated", "readOnly", "writeOnly", "$schema", "$comment"
 _BEYOND = "allOf", "not", "if", "prefixItems", "patternProperties", "dependentSchemas"
 
 
@@ -30,7 +30,13 @@ def _closed(node: Any, all_required: bool) -> dict[str, Any]:
     if not isinstance(node, dict) or any(word in node for word in _BEYOND):
         raise _NotStrict
     if "$ref" in node:
-        return {"$ref": node["$ref"]}
+        beside = {word: value for word, value in node.items() if word not in ("$ref", "title", *_DROPPED)}
+        if not beside:
+            return {"$ref": node["$ref"]}
+        if not beside.keys().isdisjoint(("anyOf", "oneOf", "properties", "$defs")):
+            raise _NotStrict
+        beside.pop("type", None)
+        node = {"anyOf": [{"$ref": node["$ref"]}], **beside}  # providers refuse anything beside a reference
     if not any(word in node for word in ("type", "anyOf", "oneOf", "enum", "const")):
         raise _NotStrict
     kinds = node["type"] if isinstance(node.get("type"), list) else [node.get("type")]

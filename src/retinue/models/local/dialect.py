@@ -39,12 +39,10 @@ def _must_call(request: ModelRequest) -> bool:
 
 
 class AnyModel(OpenAIChat):
-    @staticmethod
-    def _codec_class() -> type[Codec]:
+    def _codec_class(self) -> type[Codec]:
         return _LlamaCodec
 
 
 class DefaultModel(OpenAIChat):
-    @staticmethod
-    def _codec_class() -> type[Codec]:
+    def _codec_class(self) -> type[Codec]:
         return _SmolCodec

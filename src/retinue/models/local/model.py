@@ -108,6 +108,7 @@ class Local(Model):
                 "api_key": server.key,
                 "provider": self.provider,
                 "extra_headers": {"Connection": "close"},  # llama.cpp drops kept connections without warning.
+                "total_timeout": None,  # max_tokens ends a reply, and a slow processor may take hours to get there.
                 **self._options,
             }
             client = DefaultModel if self._path is None else AnyModel
