@@ -28,6 +28,7 @@ class Pacer:
         self.answered = 0
         self._lock = threading.Lock()
         self._in_flight = 0
+        self._waiting: set[object] = set()
         self._burst_is_safe = False
         self._round = 0
         self._round_began = self._last_sent = float("-inf")
@@ -48,11 +49,13 @@ class Pacer:
                     wait, slot_round = self._take_slot(now), self._round
                 if not wait and (self._in_flight < _BURST or self._burst_is_safe):
                     return self._admit(now)
-            if wait:
-                await asyncio.sleep(wait)
-            else:
-                for seconds in _BURST_WAITS:
+            self._waiting.add(waiter := object())
+            try:
+                for seconds in [wait] if wait else _BURST_WAITS:
                     await asyncio.sleep(seconds)
+            finally:
+                self._waiting.remove(waiter)
+            if not wait:
                 self._burst_is_safe = True  # or else there is now a pause, and then a rate
 
     def leave(self, *, answered: bool) -> None:
@@ -69,7 +72,7 @@ class Pacer:
             now, backoff = time.monotonic(), min(_FIRST_PAUSE * 2.0 ** min(self._fruitless, 10), _LONGEST_PAUSE)
             if retry_after is None:
                 retry_after = backoff
-            elif (self._in_flight > 1 or self._next_slot > now + 1) and self._fruitless < _MOST_FRUITLESS:
+            elif (self._in_flight > 1 or self._waiting) and self._fruitless < _MOST_FRUITLESS:
                 retry_after = max(retry_after, backoff)  # the provider's figure is for one call, and there is a queue
             self._paused_until = max(self._paused_until or 0.0, now + retry_after)
 
