@@ -6,6 +6,7 @@ import threading
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from types import SimpleNamespace
+from urllib.parse import parse_qsl
 
 from retinue import Message, ModelRequest
 from retinue.models import Anthropic, Gemini, OpenAIChat, OpenAIResponses, get_reply
@@ -72,8 +73,8 @@ class Handler(BaseHTTPRequestHandler):
 
     def do_POST(self):
         raw = self.rfile.read(int(self.headers["Content-Length"]))
-        body = json.loads(raw)
-        streams = bool(body.get("stream")) or "alt=sse" in self.path
+        body = dict(parse_qsl(raw.decode())) if "urlencoded" in self.headers["Content-Type"] else json.loads(raw)
+        streams = bool(body.get("stream")) or "alt=sse" in self.path or self.path.endswith("-stream")
         facts = {"path": self.path, "headers": self.headers, "peer": self.client_address}
         reply = self.server.answer(SimpleNamespace(raw=raw, body=body, streams=streams, **facts))
         if reply.body is HANG_UP:

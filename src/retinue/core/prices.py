@@ -7,6 +7,7 @@ from functools import lru_cache
 
 # No listed price changes with the length of a prompt shorter than this, so such calls can be priced as one.
 SMALLEST_TIER = 16_000
+_SELLERS = {"gemini": "google", "vertex": "google", "bedrock": "aws"}  # as the table names them
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -61,7 +62,7 @@ def _seller(table: object, provider: str, model: str) -> tuple[str | None, str |
     """The provider's id or URL under which the table lists the model."""
     from genai_prices.data_snapshot import get_snapshot
 
-    sellers: list[tuple[str | None, str | None]] = [("google" if provider == "gemini" else provider, None)]
+    sellers: list[tuple[str | None, str | None]] = [(_SELLERS.get(provider, provider), None)]
     if "." in provider:  # a seller that the table knows by its address, or else a gateway to the model's maker
         sellers = [(None, f"https://{provider}/"), (None, None)]
     for seller in sellers:

@@ -10,6 +10,8 @@ from retinue.models.calling import get_reply
 
 if TYPE_CHECKING:
     from retinue.models.apis import Anthropic, Gemini, OpenAIChat, OpenAIResponses
+    from retinue.models.clouds.bedrock import Bedrock
+    from retinue.models.clouds.vertex import Vertex
     from retinue.models.fallback import Fallback
     from retinue.models.local import Local
 else:
@@ -17,6 +19,8 @@ else:
         globals(),
         {
             "retinue.models.apis": "Anthropic Gemini OpenAIChat OpenAIResponses",
+            "retinue.models.clouds.bedrock": "Bedrock",
+            "retinue.models.clouds.vertex": "Vertex",
             "retinue.models.fallback": "Fallback",
             "retinue.models.local": "Local",
         },
@@ -24,6 +28,7 @@ else:
 
 __all__ = [
     "Anthropic",
+    "Bedrock",
     "Deltas",
     "Fallback",
     "Gemini",
@@ -33,5 +38,6 @@ __all__ = [
     "OpenAIResponses",
     "Price",
     "Reasoning",
+    "Vertex",
     "get_reply",
 ]

@@ -30,10 +30,10 @@ def is_loopback(hostname: str) -> bool:
     return hostname in ("localhost", "::1", "0.0.0.0") or (numeric and hostname.startswith("127."))
 
 
-def find_url(owner: str, provider: str, settings: Settings) -> SplitResult:
+def find_url(owner: str, provider: str, settings: Settings, usual: str = "") -> SplitResult:
     host = HOSTS.get(provider, UNLISTED)
     source, text = ("base_url", settings.base_url) if settings.base_url else _first_set(host.url_variables)
-    if not (text := text.strip() or host.url):
+    if not (text := text.strip() or usual or host.url):
         variable = f"Set {host.url_variables[0]} or pass" if host.url_variables else "Pass"
         raise ConfigError(f"{owner} has no address. {variable} base_url=.")
     if source == "OLLAMA_HOST" and "://" not in text:

@@ -190,7 +190,7 @@ def _classified(code: int, words: str, detail: str) -> Fault:
         return Fault("too_large", detail)
     if code == 404:
         return Fault("bad_request", detail, advice="Check the model's name and base_url.")
-    return Fault("server" if code >= 500 or code == 409 else "bad_request", detail)
+    return Fault("server" if code >= 500 or code in (409, 424) else "bad_request", detail)
 
 
 def _retry_after(headers: Mapping[str, str]) -> float | None:

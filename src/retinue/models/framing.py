@@ -12,7 +12,7 @@ from retinue.models.codecs.base import Decoder
 from retinue.models.faults import Fault, ended_early, reported
 
 _BOM = b"\xef\xbb\xbf"
-_UNREADABLE = ValueError, MsgspecError, RecursionError
+UNREADABLE = ValueError, MsgspecError, RecursionError
 
 
 class Framer:
@@ -46,7 +46,7 @@ class Framer:
             if line[:7] == b"data: {" and not waiting and not self._failing:
                 try:
                     event(line[6:])
-                except _UNREADABLE:
+                except UNREADABLE:
                     waiting.append(line[6:])
             elif line:
                 self._field(line)
@@ -62,15 +62,15 @@ class Framer:
                 except Fault as fault:
                     raise (ended_early() if fault.kind == "protocol" else fault) from None
             if self._stray and not self._decoder.finished:
-                raise _not_a_reply(b"\n".join(self._stray))
+                raise not_a_reply(b"\n".join(self._stray))
         elif self._is_stream is not None:
             body = b"".join(self._held)
             try:
                 self._decoder.whole(body)
-            except _UNREADABLE:
-                raise _not_a_reply(body) from None
+            except UNREADABLE:
+                raise not_a_reply(body) from None
             if not self._decoder.finished:
-                raise _not_a_reply(body)
+                raise not_a_reply(body)
         if not self._decoder.finished:
             raise ended_early()
         return self._decoder.response()
@@ -112,7 +112,7 @@ class Framer:
     def _first_line(self, data: bytes) -> None:
         try:
             self._decoder.event(data)
-        except _UNREADABLE:
+        except UNREADABLE:
             self._data.append(data)
 
     def _dispatch(self) -> None:
@@ -123,21 +123,21 @@ class Framer:
         try:
             if data:
                 self._decoder.event(data)
-        except _UNREADABLE:
-            raise _not_a_reply(data) from None
+        except UNREADABLE:
+            raise not_a_reply(data) from None
 
 
 def _failure(data: bytes) -> Fault:
     try:
         return reported(loads(data))
-    except _UNREADABLE:
+    except UNREADABLE:
         return reported(data.decode(errors="replace"))
 
 
-def _not_a_reply(data: bytes) -> Fault:
+def not_a_reply(data: bytes) -> Fault:
     try:
         value = loads(data)
-    except _UNREADABLE:
+    except UNREADABLE:
         value = None
     if isinstance(value, dict) and (value.get("error") or value.get("object") == "error"):
         return reported(value)

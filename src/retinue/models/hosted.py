@@ -168,7 +168,11 @@ class HostedModel(Model):
     def _pacer(self, headers: Mapping[str, str]) -> Pacer:
         url = self._access[0]
         credentials = [value for name, value in headers.items() if _is_secret(name)]
-        return pacer_for(url.netloc.rpartition("@")[2], hash((url.query, *credentials)))
+        return pacer_for(url.netloc.rpartition("@")[2], hash((self._account(), url.query, *credentials)))
+
+    def _account(self) -> object:
+        """What tells two users of one address apart, where their headers do not."""
+        return None
 
     def _open_route(self, streaming: bool) -> "Route":
         from retinue.models.transport import Route

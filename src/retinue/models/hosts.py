@@ -65,6 +65,11 @@ HOSTS = {
         schemas="alone",
         alternates=True,
     ),
+    "bedrock": Host(
+        url_variables=("AWS_ENDPOINT_URL_BEDROCK_RUNTIME", "AWS_ENDPOINT_URL"),
+        key_variables=("AWS_BEARER_TOKEN_BEDROCK",),
+    ),
+    "vertex": Host(url_variables=("GOOGLE_VERTEX_BASE_URL",)),
     "local": Host(schemas="alone"),
 }
 UNLISTED = Host()

@@ -23,11 +23,20 @@ def resolve_model(text: str) -> Model:
         from retinue.models.local import Local
 
         return Local(path=name or None)
+    if prefix == "bedrock" and name:
+        from retinue.models.clouds.bedrock import Bedrock
+
+        return Bedrock(name)
+    if prefix == "vertex" and name:
+        from retinue.models.clouds.vertex import Vertex
+
+        return Vertex(name)
     if prefix in _PREFIXES and name:
         kind, provider = _PREFIXES[prefix]
         return kind(name, provider=provider)
-    if colon and prefix not in _PREFIXES:
-        hint = suggestion(prefix, [*_PREFIXES, "local"])
+    known = [*_PREFIXES, "bedrock", "vertex", "local"]
+    if colon and prefix not in known:
+        hint = suggestion(prefix, known)
         raise ConfigError(f"The model {text!r} names the unknown provider {prefix!r}.{hint}")
     family = None if prefix in _PREFIXES else _FAMILIES.get(prefix.partition("-")[0])
     example = f"{family}:{prefix}" if family else "anthropic:claude-sonnet-4-5"

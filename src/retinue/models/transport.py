@@ -31,7 +31,9 @@ class Route:
     """How to reach one URL. The environment's proxy and CA settings are read once."""
 
     def __init__(self, url: str, settings: Settings) -> None:
-        self._url = parsed = URL(url)
+        # AWS's path is sent as its SDK spells it, since the signature covers that spelling.
+        self._url = parsed = URL(url, encoded=settings.provider == "bedrock")
+        self.url = str(parsed)
         self._settings = settings
         self._patience = math.inf if settings.timeout is None else settings.timeout
         proxy = proxy_for(parsed)
@@ -47,7 +49,7 @@ class Route:
         """Raises Fault."""
         pool, origin, resends = await POOLS.get(), self._origin, 0
         head = b"%b%d\r\n\r\n" % (self._head(headers), len(body))
-        framer = Framer(decoder)
+        framer = _binary_framer(decoder) if decoder.binary else Framer(decoder)
         while True:
             connection = pool.kept(origin) or await self._open(pool)
             sent = monotonic()
@@ -145,6 +147,12 @@ class Route:
                 return self._too_slow()
             return Fault("timeout", f"{self._place} sent nothing for {self._settings.timeout} s")
         return Fault("connection", f"the connection to {self._place} broke: {_reason(error)}")
+
+
+def _binary_framer(decoder: Decoder) -> Framer:
+    from retinue.models.event_stream import EventStreamFramer
+
+    return EventStreamFramer(decoder)
 
 
 def _reason(error: Exception) -> str:

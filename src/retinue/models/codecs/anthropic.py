@@ -3,7 +3,7 @@
 import re
 from functools import cached_property
 from itertools import groupby
-from typing import Any
+from typing import Any, ClassVar
 
 from msgspec.structs import replace
 
@@ -12,7 +12,7 @@ from retinue.core.files import File
 from retinue.core.messages import Message, ModelRequest, ProviderTool, ToolSpec
 from retinue.models.base import Deltas
 from retinue.models.codecs.anthropic_reply import AnthropicDecoder
-from retinue.models.codecs.base import CONTINUE, NO_OUTPUT, Codec, base64, encode, is_image, safe_id
+from retinue.models.codecs.base import CONTINUE, NO_OUTPUT, Codec, Decoder, base64, encode, is_image, safe_id
 from retinue.models.codecs.layout import pieces
 from retinue.models.codecs.names import CLAUDE_NAMES, safe_name
 from retinue.models.codecs.schemas import is_recursive, prompted, strict_schema
@@ -20,14 +20,15 @@ from retinue.models.efforts import BUDGETS, effort_for
 from retinue.models.settings import Settings
 
 _ID = r"[\w-]{1,64}"
-_MARKER = b'"cache_control":{"type":"ephemeral"}'
-_OPENING = b'{"type":"text","text":"%b"}' % CONTINUE.text.encode()
+CACHE_MARKER = b'"cache_control":{"type":"ephemeral"}'
 
 
 class AnthropicCodec(Codec):
     dialect = "anthropic"
-    unsupported = ("seed",)
+    unsupported: ClassVar[tuple[str, ...]] = ("seed",)
     name_rules = CLAUDE_NAMES
+    _opening = b'{"type":"text","text":"%b"}' % CONTINUE.text.encode()
+    _thinking_blocks: tuple[bytes, ...] = b'{"type":"thinking"', b'{"type":"redacted_thinking"'
 
     @classmethod
     def check(cls, owner: str, provider: str, settings: Settings) -> None:
@@ -42,7 +43,7 @@ class AnthropicCodec(Codec):
     def path(self, base: str, streaming: bool) -> str:
         return f"{base.removesuffix('/messages').removesuffix('/v1')}/v1/messages"
 
-    def decoder(self, deltas: Deltas | None) -> AnthropicDecoder:
+    def decoder(self, deltas: Deltas | None) -> Decoder:
         return AnthropicDecoder(self._tag, deltas)
 
     def encode(self, request: ModelRequest, streaming: bool) -> bytes:
@@ -53,9 +54,9 @@ class AnthropicCodec(Codec):
         # message by itself, so no earlier byte has to change.
         tools, system = self._encoded_tools(request.tools), b""
         if instructions.strip():
-            system = b'"system":[{"type":"text","text":%b,%b}],' % (encode(instructions), _MARKER)
+            system = b'"system":[{"type":"text","text":%b,%b}],' % (encode(instructions), CACHE_MARKER)
         elif tools:
-            tools[-1] = b"%b,%b}" % (tools[-1][:-1], _MARKER)
+            tools[-1] = b"%b,%b}" % (tools[-1][:-1], CACHE_MARKER)
         head = self._head(request, streaming)
         return b'%b%b%b"messages":[%b]}' % (
             head,
@@ -118,8 +119,7 @@ class AnthropicCodec(Codec):
             elif message.role == "user" and following == "assistant":
                 break
             following = message.role
-        thinking = b'{"type":"thinking"', b'{"type":"redacted_thinking"'
-        return first is not None and not self._encoded_messages([first])[0].startswith(thinking)
+        return first is not None and not self._encoded_messages([first])[0].startswith(self._thinking_blocks)
 
     def _format(self, request: ModelRequest) -> dict[str, Any] | None:
         schema = request.output_schema
@@ -155,9 +155,9 @@ class AnthropicCodec(Codec):
         encoded = zip(messages, self._encoded_messages(messages), strict=True)
         said = [(message.role == "assistant", blocks) for message, blocks in encoded if blocks]
         if not said or said[0][0]:
-            said.insert(0, (False, _OPENING))
+            said.insert(0, (False, self._opening))
         if said[-1][0]:
-            said.append((False, _OPENING))
+            said.append((False, self._opening))
         return b",".join(
             b'{"role":"%b","content":[%b]}' % (b"assistant" if own else b"user", b",".join([b for _, b in turn]))
             for own, turn in groupby(said, lambda pair: pair[0])

@@ -49,6 +49,7 @@ class Decoder(ABC):
 
     finished = False  # the provider has said that the reply is complete
     closed = False  # and that nothing follows
+    binary = False  # the stream is AWS's event stream, and not server-sent events
 
     def __init__(self, tag: str, deltas: Deltas | None) -> None:
         self._tag = tag
@@ -107,10 +108,13 @@ class Codec(ABC):
         self._plain_heads: dict[bool, bytes] = {}
         # Private data goes back only where its tag matches. Another address is another provider, whatever its API.
         self._tag = f"{provider}/{self.dialect}"
-        if self._host.url_variables and url.netloc != urlsplit(self._host.url).netloc:
+        in_cloud = provider in ("bedrock", "vertex")  # whose regions all read the same signatures
+        if self._host.url_variables and not in_cloud and url.netloc != urlsplit(self._host.url).netloc:
             self._tag += f"@{url.netloc.rpartition('@')[2]}"
         if provider == "openrouter":
             self._tag += f"/{name.partition('/')[0]}"
+        if provider == "bedrock":  # one maker's models cannot read another's reasoning
+            self._tag += "/claude" if "claude" in name else f"/{name}"
         self._list_tag = f"{self._tag} list"
         self._forgotten_tag = f"{self._tag} forgotten"
 
@@ -190,12 +194,16 @@ class Codec(ABC):
         plain = self._is_plain(request)
         if plain and (head := self._plain_heads.get(streaming)):
             return head
-        fields = _overlaid(self._fields(request, streaming), self._extra)
-        fields.pop("tools", None)
+        fields = self._body_fields(request, streaming)
         head = encode(fields)[:-1] + (b"," if fields else b"")
         if plain:
             self._plain_heads[streaming] = head
         return head
+
+    def _body_fields(self, request: ModelRequest, streaming: bool) -> dict[str, Any]:
+        fields = overlaid(self._fields(request, streaming), self._extra)
+        fields.pop("tools", None)
+        return fields
 
     def _encoded_tools(self, tools: tuple[ToolSpec, ...]) -> list[bytes]:
         key = self.dialect
@@ -284,14 +292,14 @@ def is_image(file: File) -> bool:
     return file.media_type.startswith("image/")
 
 
-def _overlaid(fields: Mapping[str, Any], extra: Mapping[str, Any]) -> dict[str, Any]:
+def overlaid(fields: Mapping[str, Any], extra: Mapping[str, Any]) -> dict[str, Any]:
     """Objects are merged, other values replaced, and None removes a field."""
     result = {name: value for name, value in fields.items() if value is not None}
     for name, value in extra.items():
         if value is None:
             result.pop(name, None)
         elif isinstance(value, dict) and isinstance(result.get(name), dict) and "type" not in value:
-            result[name] = _overlaid(result[name], value)
+            result[name] = overlaid(result[name], value)
         else:
             result[name] = value
     return result
