@@ -139,7 +139,11 @@ def test_an_agent_calls_a_tool_and_claudes_thinking_goes_back(server, stream):
     }
     assert server.body["additionalModelRequestFields"] == {"thinking": {"type": "enabled", "budget_tokens": 2048}}
     read = assert_botocore_agrees(server, CLAUDE)
-    blocks = [e["contentBlockDelta"]["delta"] for e in read if "contentBlockDelta" in e] if stream else read["output"]["message"]["content"]
+    blocks = (
+        [e["contentBlockDelta"]["delta"] for e in read if "contentBlockDelta" in e]
+        if stream
+        else read["output"]["message"]["content"]
+    )
     assert "".join(block["text"] for block in blocks) == "Héavy."
 
 
