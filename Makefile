@@ -8,13 +8,17 @@ ASK ?= When will order 1042 arrive?
 override ASK := $(value ASK)
 export ASK
 
-.PHONY: demo test test-local lint soak bench cluster
+.PHONY: demo test test-inspector test-local lint soak bench cluster
 
 demo: $(VENV)/$(if $(RETINUE_MODEL),.core,.local)
 	@$(BIN)/retinue run --model "$${RETINUE_MODEL:-local}" -- examples/support/desk.py:desk "$$ASK"
 
 test: $(VENV)/.dev
 	$(BIN)/pytest -q -n 3 --dist loadgroup
+
+test-inspector: $(VENV)/.dev
+	INSPECTOR_DEPLOYED=1 $(BIN)/pytest -q tests/inspector
+	INSPECTOR_BROWSER=firefox $(BIN)/pytest -q tests/inspector
 
 test-local: $(VENV)/.dev
 	$(BIN)/pytest -m local

@@ -21,6 +21,7 @@ def need(program):
     folders = [
         TOOLS / "conda" / "bin",
         TOOLS / "node" / "node_modules" / ".bin",
+        Path("/usr/sbin"),
         *Path("/usr/lib/postgresql").glob("*/bin"),
     ]
     found = shutil.which(program, path=os.pathsep.join([*map(str, folders), os.environ["PATH"]]))

@@ -1,5 +1,7 @@
 """`retinue serve` and `retinue ui`."""
 
+import os
+import sys
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -9,7 +11,7 @@ from retinue.cli import access_options as access
 from retinue.cli.exits import BAD_USAGE, FAILED, report
 from retinue.cli.invocation import Invocation
 from retinue.cli.logs import LogFormat, log_runs, start_logging
-from retinue.cli.options import DEFAULT_DB, Db, Dep, ModelName, Targets, Workspace, existing_db
+from retinue.cli.options import DB_VARIABLE, DEFAULT_DB, Db, Dep, ModelName, Targets, Workspace, existing_db
 from retinue.cli.temporal_options import Namespace, TaskQueue, TemporalAddress, TemporalTls, read_temporal
 from retinue.core.errors import ConfigError, RetinueError
 
@@ -23,6 +25,7 @@ Port = Annotated[int, typer.Option("--port", metavar="PORT", min=0, max=65535, h
 MaxRuns = Annotated[
     int, typer.Option("--max-runs", metavar="N", min=1, help="Runs in flight in each process. More get 429.")
 ]
+Demo = Annotated[bool, typer.Option("--demo", help="Open it on scripted runs. It needs no model and no journal.")]
 MaxBody = Annotated[int, typer.Option("--max-body", metavar="BYTES", min=1, help="A larger body gets 413.")]
 Drain = Annotated[
     float, typer.Option("--drain", metavar="SECONDS", min=0, help="How long SIGTERM waits for runs in flight.")
@@ -96,17 +99,31 @@ def ui(
     tokens: access.Tokens = None,
     hide: access.Hide = None,
     allow_host: access.AllowHost = None,
+    demo: Demo = False,
 ) -> None:
     """Inspect a journal's runs in the browser."""
     from retinue.engine.runner import Runner
     from retinue.server import create_app
 
     options = access.read_access(host, tokens, None, allow_host, hide)
-    _listen(lambda: create_app(Runner(db=existing_db(db)), **options), host, port, start_logging("text"))
+    if not demo:
+        return _listen(lambda: create_app(Runner(db=existing_db(db)), **options), host, port, start_logging("text"))
+    if db not in (DEFAULT_DB, os.environ.get(DB_VARIABLE)):
+        raise ConfigError("The demo has a journal of its own. Leave out --db.")
+    from retinue.demo.runs import demo_runners
+
+    with demo_runners() as runners:
+        app = create_app(runners, drain_seconds=0, **options)
+        _listen(lambda: app, host, port, start_logging("text"), open_at="/#/runs")
 
 
 def _listen(
-    make_app: Callable[[], "FastAPI"], host: str, port: int, say: Callable[[str], None], count: int = 1
+    make_app: Callable[[], "FastAPI"],
+    host: str,
+    port: int,
+    say: Callable[[str], None],
+    count: int = 1,
+    open_at: str = "",
 ) -> None:
     from retinue.server.listen import bind, listen
     from retinue.server.processes import Ready, Supervisor
@@ -130,4 +147,6 @@ def _listen(
             )
         members: dict[str, Any] = app.state.service.members
         what = f"Serving {', '.join(members)}" if members else "The inspector is"
+        if open_at and sys.stderr.isatty():
+            typer.launch(url + open_at)
         listen(app, listener, lambda: say(f"{what} {where}"), say)

@@ -16,10 +16,11 @@ _MEDIA_TYPES = {".html": "text/html", ".js": "text/javascript", ".css": "text/cs
 
 @cache
 def _files() -> dict[str, Path]:
-    return {path.name: path for path in (Path(__file__).parent / "static").iterdir() if path.suffix in _MEDIA_TYPES}
+    folder = Path(__file__).parent / "static"
+    return {path.relative_to(folder).as_posix(): path for path in folder.rglob("*") if path.suffix in _MEDIA_TYPES}
 
 
-@router.get("/static/{name}", include_in_schema=False)
+@router.get("/static/{name:path}", include_in_schema=False)
 async def static(name: str) -> Response:
     if (path := _files().get(name)) is None:
         raise Problem(404, "not_found", "There is no such file.")

@@ -1,0 +1,81 @@
+// Everything about the selected step.
+import { linkWith } from "../lib/address.js";
+import { cost, count, duration, moment, trail } from "../lib/format.js";
+import { html, useMemo } from "../lib/html.js";
+import { server } from "../lib/server.js";
+import { Icon } from "../ui/icons.js";
+import { Badge, Facts, Section, statusWord } from "../ui/parts.js";
+import { Arguments, Block, Files } from "../ui/values.js";
+import { usageOf } from "./costs.js";
+import { Failure } from "./failure.js";
+import { Prompt, ToolCall } from "./prompt.js";
+import { NodeIcon } from "./row.js";
+
+const UNKNOWN = "This call began and was cut off. It may or may not have taken effect.";
+
+function measures(node, attempt, usage, now) {
+  return [
+    ["Started", moment(node.attempts[0].start)],
+    node.status && [node.type === "request" ? "Waited" : "Time", duration(node.elapsed(now))],
+    node.provider && ["Provider", node.provider],
+    attempt.answer?.by && ["Answered by", attempt.answer.by],
+    usage.model_calls > 0 && ["Tokens", `${count(usage.input_tokens)} in · ${count(usage.output_tokens)} out`],
+    usage.cached_tokens > 0 && ["Cached", count(usage.cached_tokens)],
+    usage.reasoning_tokens > 0 && ["Reasoning", count(usage.reasoning_tokens)],
+    usage.model_calls > 0 && ["Cost", cost(usage)],
+  ];
+}
+
+const Attempts = ({ node, shown, now }) => html`
+  <${Section} title="Attempts">
+    <ol class="attempts">
+      ${node.attempts.map((attempt, index) => html`
+        <li><a href=${linkWith({ step: node.id, attempt: index + 1 })} aria-current=${attempt === shown} data-status=${attempt.status}>
+          <span><i class="dot" /> Attempt ${index + 1}: ${statusWord(attempt.status)}</span>
+          <span class="muted">${duration(Math.max(0, (attempt.end ?? now) - attempt.start))}</span>
+          ${attempt.error && html`<small>${attempt.error.message}</small>`}
+        </a></li>`)}
+    </ol>
+  <//>`;
+
+const Value = ({ title, value }) => value != null && value !== "" && html`<${Section} title=${title}><${Block} value=${value} /><//>`;
+
+const Reply = ({ reply: { reasoning, text, toolCalls }, title }) => html`
+  <${Value} title="Reasoning" value=${reasoning} />
+  <${Value} title=${title} value=${text} />
+  ${toolCalls?.length > 0 && html`<${Section} title="Tool calls">${toolCalls.map((call) => html`<${ToolCall} call=${call} />`)}<//>`}`;
+
+/** `number` chooses an attempt, and the last is the default. On a narrow screen it covers the tree while `open`. */
+export function Detail({ run, trace, node, number, now, open, actions }) {
+  const attempt = node.attempts[number - 1] ?? node.last;
+  const usage = useMemo(() => usageOf(node.walk()), [node, trace.version]);
+  const origin = attempt.error && trace.originOf(attempt.error);
+  return html`
+    <aside class="detail" aria-label="Step details" tabindex="0" data-open=${open}>
+      <header data-type=${node.type}>
+        <${NodeIcon} node=${node} /><h2 class="clip">${node.name}</h2>
+        ${attempt.status && html`<${Badge} status=${attempt.status} />`}
+        <a class="button close" href=${linkWith({ step: null, attempt: null })} aria-label="Close the details"><${Icon} name="close" /></a>
+      </header>
+      <p class="muted path">${trail(node.path)}</p>
+      <${Facts} pairs=${measures(node, attempt, usage, now)} />
+      ${actions}
+      ${attempt.status === "unknown" && html`<p class="notice">${UNKNOWN}</p>`}
+      ${node.attempts.length > 1 && html`<${Attempts} node=${node} shown=${attempt} now=${now} />`}
+      ${attempt.error && html`
+        <${Section} title="Failure">
+          <${Failure} error=${attempt.error} href=${origin && origin !== node && linkWith({ step: origin.id, attempt: null })} />
+        <//>`}
+      <${Value} title="Input" value=${node.input} />
+      <${Value} title="Output" value=${attempt.output} />
+      <${Value} title="Question" value=${node.request?.question} />
+      ${node.arguments && !node.request?.question && html`<${Section} title="Arguments"><div class="block"><${Arguments} values=${node.arguments} /></div><//>`}
+      <${Value} title="Result" value=${attempt.result} />
+      <${Value} title="Answer" value=${attempt.answer?.value} />
+      <${Value} title="Content" value=${node.value} />
+      ${attempt.files?.length > 0 && html`<${Section} title="Files"><${Files} files=${attempt.files} /><//>`}
+      ${node.type === "model" && html`
+        <${Reply} reply=${attempt} title=${attempt.error ? "Reply, which was not used" : "Reply"} />
+        ${server.hidden.length === 0 && html`<${Prompt} key=${attempt.seq} run=${run} seq=${attempt.seq} />`}`}
+    </aside>`;
+}
