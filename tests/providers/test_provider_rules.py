@@ -229,6 +229,21 @@ def test_text_before_a_lone_closing_tag_is_reasoning_unless_the_tag_is_only_ment
     assert deltas.thought == "".join(item.text for item in response.reasoning)
 
 
+def test_once_a_model_has_shown_the_habit_its_reasoning_is_never_streamed_as_text(server):
+    class Watcher(Recorder):
+        resets = 0
+
+        def reset(self):
+            self.resets += 1
+            super().reset()
+
+    model, seen = server.model(CHAT, *[says(CHAT, "Hm.</think> Nine.")] * 2, says(CHAT, "Ten.")), []
+    for _ in range(4):
+        complete(model, deltas=(deltas := Watcher()))
+        seen.append((deltas.thought, deltas.said, deltas.resets))
+    assert seen == [("Hm.", "Nine.", 1), ("Hm.", "Nine.", 0), ("", "Ten.", 1), ("", "Ten.", 0)]
+
+
 def test_names_that_a_provider_refuses_are_mapped_both_ways(server, api, stream):
     names = "$skip", "skip", "城市", "page-size"
     schema = {"type": "object", "properties": {name: {"type": "integer"} for name in names}, "required": ["$skip"]}

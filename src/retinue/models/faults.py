@@ -13,8 +13,8 @@ _ADVICE: dict[ModelErrorKind, str] = {
     "authentication": "Check the API key, and that it may use this model.",
     "bad_request": "Check the model's name and options. extra_body={'name': None} leaves a field out.",
     "connection": "Check base_url, the network and any proxy, and that the server is running.",
-    "context_window": "The conversation is too long for this model. Set history= on the agent, return less from "
-    "tools, or use a model with a larger context window.",
+    "context_window": "The conversation is too long for this model. Send it less, with shorter instructions, inputs, "
+    "tool results or history=, or use a model with a larger context window.",
     "overloaded": "The provider is overloaded. Try later, raise retries=, or add a Fallback.",
     "protocol": "Check that base_url serves the API that this model class speaks.",
     "rate_limit": "This is a rate limit. Set max_concurrency=, raise retries=, or add a Fallback.",

@@ -16,6 +16,7 @@ from retinue.models.codecs.chat_reply import ChatDecoder, Maker
 from retinue.models.codecs.names import safe_name
 from retinue.models.codecs.parameters import portable
 from retinue.models.codecs.schemas import prompted, strict_schema
+from retinue.models.codecs.think_tags import Habit
 from retinue.models.settings import Settings
 
 _files_of = attrgetter("files")
@@ -35,7 +36,11 @@ class ChatCodec(Codec):
         return f"{base.removesuffix('/chat/completions')}/chat/completions"
 
     def decoder(self, deltas: Deltas | None) -> ChatDecoder:
-        return ChatDecoder(self._tag, deltas, self._maker)
+        return ChatDecoder(self._tag, deltas, self._maker, self._habit)
+
+    @cached_property
+    def _habit(self) -> Habit:
+        return Habit()
 
     @cached_property
     def _maker(self) -> Maker:

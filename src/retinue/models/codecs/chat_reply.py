@@ -11,7 +11,7 @@ from retinue.core.usage import NO_USAGE, Usage
 from retinue.models.base import Deltas
 from retinue.models.codecs.base import Decoder, annotated, joined
 from retinue.models.codecs.chat_calls import Calls, Fragment
-from retinue.models.codecs.think_tags import LeadingBlock, split_unopened
+from retinue.models.codecs.think_tags import Habit, LeadingBlock, ThinkingFirst, split_unopened
 from retinue.models.faults import Fault, reported, slip
 
 # Whose model it is. Only one with open weights can be behind a server that leaves its think tags half in the text.
@@ -86,8 +86,10 @@ _NO_DETAILS = _Details()
 
 
 class ChatDecoder(Decoder):
-    def __init__(self, tag: str, deltas: Deltas | None, maker: Maker) -> None:
-        super().__init__(tag, deltas)
+    def __init__(self, tag: str, deltas: Deltas | None, maker: Maker, habit: Habit) -> None:
+        self._reader, self._habit = deltas, habit
+        self._guess = ThinkingFirst(deltas) if deltas is not None and habit.thinks_unopened else None
+        super().__init__(tag, self._guess or deltas)
         self._usage: _Usage | None = None
         self._maker = maker
         self._calls = Calls()
@@ -207,8 +209,8 @@ class ChatDecoder(Decoder):
         if rest > 0 and (rest == reasoning or self._maker == "google"):
             outputs, reasoning = outputs + rest, rest
         return Usage(
-            input_tokens=int(inputs),
-            output_tokens=int(outputs),
+            input_tokens=max(int(inputs), 0),
+            output_tokens=max(int(outputs), 0),  # some servers write -1 for a count that they lack
             cached_tokens=int(cached or 0),
             cache_write_tokens=int(prompt.cache_write_tokens or 0),
             reasoning_tokens=int(reasoning),
@@ -261,10 +263,14 @@ class ChatDecoder(Decoder):
         """The text, without any reasoning that only its closing tag gives away."""
         self._take(*self._tags.finish())
         text = joined(self._texts)
-        if self._maker != "open" or self._thoughts or self._tags.opened or not (parts := split_unopened(text)):
-            return text
-        if self._deltas is not None:
-            self._deltas.reset()  # the reasoning was streamed as text
-        self._form, self._texts = "inline", []
-        self._take(*parts)
-        return parts[1]
+        parts = split_unopened(text) if self._maker == "open" and not (self._thoughts or self._tags.opened) else None
+        self._habit.thinks_unopened = parts is not None
+        if parts:
+            self._form, self._thoughts, text = "inline", [parts[0]], parts[1]
+        misled = joined(self._guess.shown) != text if self._guess else parts is not None
+        if misled and self._reader is not None:
+            self._reader.reset()
+            for show, whole in (self._reader.reasoning, joined(self._thoughts)), (self._reader.text, text):
+                if whole:
+                    show(whole)
+        return text

@@ -3,6 +3,7 @@
 import re
 
 from retinue.core.jsonio import loads
+from retinue.models.base import Deltas
 
 
 class LeadingBlock:
@@ -34,6 +35,40 @@ class LeadingBlock:
 
     def finish(self) -> tuple[str, str]:
         return (self.held, "") if self.opened else ("", self.held)
+
+
+class Habit:
+    """What a model's last reply was like, which is the best guess at its next."""
+
+    thinks_unopened = False
+
+
+class ThinkingFirst:
+    """Deltas that show text as reasoning until `</think>`. `shown` is what the reader has been given as the answer."""
+
+    def __init__(self, deltas: Deltas) -> None:
+        self._deltas = deltas
+        self._block = LeadingBlock("think")
+        self._block.opened = True
+        self.shown: list[str] = []
+
+    def text(self, text: str) -> None:
+        if not self.shown:
+            thought, text = self._block.feed(text)
+            if thought:
+                self.reasoning(thought)
+        if text:
+            self.shown.append(text)
+            self._deltas.text(text)
+
+    def reasoning(self, text: str) -> None:
+        self._deltas.reasoning(text)
+
+    def reset(self) -> None:
+        self._deltas.reset()
+
+    async def drain(self) -> None:
+        await self._deltas.drain()
 
 
 def split_unopened(text: str) -> tuple[str, str] | None:
