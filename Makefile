@@ -8,7 +8,7 @@ ASK ?= When will order 1042 arrive?
 override ASK := $(value ASK)
 export ASK
 
-.PHONY: demo test test-inspector test-local lint soak bench cluster
+.PHONY: demo test test-inspector test-local test-lowest lint soak bench cluster
 
 demo: $(VENV)/$(if $(RETINUE_MODEL),.core,.local)
 	@$(BIN)/retinue run --model "$${RETINUE_MODEL:-local}" -- examples/support/desk.py:desk "$$ASK"
@@ -22,6 +22,15 @@ test-inspector: $(VENV)/.dev
 
 test-local: $(VENV)/.dev
 	$(BIN)/pytest -m local
+
+# The oldest version of each dependency that pyproject.toml allows, on a quick set of tests that use them.
+LOWEST := $(VENV)-lowest
+test-lowest: | $(BIN)/uv
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(LOWEST)
+	$(BIN)/uv pip install --quiet --python $(LOWEST)/bin/python --resolution lowest-direct -e . "pytest>=8" "pytest-timeout>=2.3"
+	$(LOWEST)/bin/pytest -q tests/project/test_commands_start.py tests/durable/test_stored_values.py \
+		$(addprefix tests/tool_calls/test_,classes.py from_schema.py functions.py outputs.py) \
+		tests/openapi_tools/test_requests.py
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
