@@ -26,12 +26,13 @@ if TYPE_CHECKING:
     from retinue.core.hooks import Hooks
     from retinue.core.limits import ErrorPolicy, Limits
     from retinue.core.messages import Message, ModelRequest, ModelResponse, ToolCall
+    from retinue.core.patterns import PatternContext
     from retinue.core.pauses import Deny, Outcome, Request
     from retinue.core.usage import Usage
-    from retinue.engine.member import Member
-    from retinue.engine.result import RunResult
+    from retinue.engine.reading.result import RunResult
     from retinue.engine.runner import Runner
     from retinue.engine.streams import AsyncStream, Stream
+    from retinue.member import Member, Pattern
     from retinue.members.agent import Agent
     from retinue.members.files import load
     from retinue.members.flows import Loop, Parallel, Pipeline
@@ -58,8 +59,9 @@ else:
             "retinue.core.messages": "Message ModelRequest ModelResponse ToolCall",
             "retinue.core.pauses": "Deny Outcome Request",
             "retinue.core.usage": "Usage",
-            "retinue.engine.member": "Member",
-            "retinue.engine.result": "RunResult",
+            "retinue.core.patterns": "PatternContext",
+            "retinue.member": "Member Pattern",
+            "retinue.engine.reading.result": "RunResult",
             "retinue.engine.runner": "Runner",
             "retinue.engine.streams": "AsyncStream Stream",
             "retinue.members.agent": "Agent",
@@ -104,6 +106,8 @@ __all__ = [
     "NotFoundError",
     "Outcome",
     "Parallel",
+    "Pattern",
+    "PatternContext",
     "PausedError",
     "Pipeline",
     "ReplayError",

@@ -7,7 +7,7 @@ import pytest
 from durable.support import PATIENCE, agent, approve
 
 from retinue import RunError, workflow
-from retinue.engine import giving_up
+from retinue.engine.replay import cancelled
 
 
 class Slow:
@@ -81,7 +81,7 @@ def test_a_thread_that_ended_just_after_its_deadline_is_still_late(make):
 
 @pytest.mark.parametrize("nested", [False, True])
 def test_a_deadline_that_failed_the_run_is_tried_again(make, monkeypatch, nested):
-    monkeypatch.setattr(giving_up, "_SLACK", 2 * PATIENCE)  # so that waiting for a cancel would fail the test
+    monkeypatch.setattr(cancelled, "_SLACK", 2 * PATIENCE)  # so that waiting for a cancel would fail the test
     slow, tidied = Slow(), []
 
     async def attempt(ctx, input):

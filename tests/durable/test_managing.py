@@ -7,6 +7,7 @@ import pytest
 from durable.support import KINDS, Gate, agent, approve, echo, in_order, inside, payer, texts
 
 from retinue import BusyError, ConfigError, NotFoundError, RunError, Runner, events, workflow
+from retinue.engine.runner import service_of
 from retinue.testing import call
 
 
@@ -167,7 +168,7 @@ def test_a_follower_keeps_the_deltas_that_come_while_the_store_is_slow_to_read(m
     runner = make(agent(gate.then("a few words")))
     run_id = runner.start("go").run_id
     gate.reached()
-    store = runner._host.store
+    store = service_of(runner).store
     read = store.read
 
     async def read_after_the_reply(*arguments):

@@ -17,6 +17,7 @@ from promises.checks import FINISHED, RUN, after, check_all, check_not_repeated,
 from promises.trees import Tree
 
 from retinue import NotFoundError, RunError
+from retinue.engine.runner import service_of
 from retinue.stores.base import run_topic
 
 processes = multiprocessing.get_context("forkserver")
@@ -41,7 +42,9 @@ def doomed(seed, folder):
     async def main():
         tree = Tree(seed, pauses=True, on_work=on_work)
         runner = runner_for(tree, folder / "runs.db")
-        with runner._host.store.hub.watch(run_topic("r"), lambda entries: note("committed", *(e.seq for e in entries))):
+        with service_of(runner).store.hub.watch(
+            run_topic("r"), lambda entries: note("committed", *(e.seq for e in entries))
+        ):
             await check_all(tree, runner, runner.run_async("go", **RUN))
 
     asyncio.run(main())
@@ -54,7 +57,7 @@ async def recover(seed, folder):
     tree = Tree(seed, pauses=True)
     tree.work += [tuple(fields) for kind, *fields in notes if kind == "work"]
     async with runner_for(tree, folder / "runs.db") as runner:
-        stored = {entry.seq for entry in await runner._host.store.read("r")}
+        stored = {entry.seq for entry in await service_of(runner).store.read("r")}
         assert stored >= {seq for kind, *seqs in notes if kind == "committed" for seq in seqs}, "a commit was lost"
         with contextlib.suppress(NotFoundError, RunError):
             if (await runner.get_async("r")).status == "interrupted":

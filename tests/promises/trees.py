@@ -20,7 +20,7 @@ from retinue import (
     tool,
     workflow,
 )
-from retinue.engine.state import current_writer
+from retinue.core.context import current_step
 from retinue.testing import ScriptedModel, call
 
 METADATA = {"trace": "t-4417", "tags": {"a": [1]}}
@@ -73,8 +73,8 @@ class Tree:
             self.faults.append(f"{ctx.path} saw {seen}")
 
     def note(self, kind):
-        step = current_writer.get()
-        self.work.append((kind, step.run_id, step.key))
+        step = current_step.get()
+        self.work.append((kind, step.frame.run_id, step.key))
         if self.on_work:
             self.on_work(self.work[-1])
 
@@ -159,14 +159,14 @@ class Tree:
     def check_request(self, name, request):
         if fault := history_fault(request.messages):
             self.faults.append(f"{name}: {fault}")
-        scope = current_writer.get().scope
+        frame = current_step.get().frame
         for message in request.messages:
             if "t-4417" in message.text or any(c.name.startswith("transfer_to") for c in message.tool_calls):
                 self.faults.append(f"{name} was sent {message}")
-            shares = scope.seat and scope.seat.joins == "shares"
+            shares = frame.join and frame.join.how == "shares"
             if "private-" in message.text and message.text != f"private-{name}" and not shares:
                 self.faults.append(f"{name} was sent another member's {message.text}")
-        if scope.called_as.endswith("/run") and request.messages[0].text != f"task for {name}":
+        if frame.called_as.endswith("/run") and request.messages[0].text != f"task for {name}":
             self.faults.append(f"the delegate {name} was sent {request.messages[0].text}")
 
     def team(self, depth, **options):
@@ -201,7 +201,7 @@ class Tree:
         asks, fails = self.pauses and self.random.random() < 0.3, self.random.random() < self.failing / 2
 
         async def step():
-            return await function(current_writer.get())
+            return await function(current_step.get().context)
 
         async def body(ctx, input):
             self.look(ctx)

@@ -48,7 +48,6 @@ WRONG = {
     "instructions= takes": lambda: Agent(name="x", instructions=["Help."]),
     "takes only ctx": lambda: Agent(name="x", instructions=lambda ctx, agent: "Help."),
     "tools= takes a list": lambda: Agent(name="x", tools=finish),
-    "a member, not a tool": lambda: Agent(name="x", tools=[a]),
     "must be a function": lambda: Agent(name="x", tools=["search"]),
     "two of its tools": lambda: Agent(name="x", tools=[finish, finish]),
     "Did you mean 'finish'": lambda: Agent(name="x", tools=[finish], tool_choice="finsh"),

@@ -30,7 +30,7 @@ def chat(
     from retinue.cli.drive import Invocation, follow, session_explained, settle
     from retinue.cli.output import say, stdout_kept_clean
     from retinue.cli.target import load_target
-    from retinue.engine.checks import check_tree
+    from retinue.engine.execution.checks import check_tree
 
     labels = options.read_pairs(metadata, "--metadata")
     invocation = Invocation(target=target, db=db, model=model, deps=dep, workspace=workspace)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from retinue.cli import options
 
 if TYPE_CHECKING:
-    from retinue.engine.member import Member
+    from retinue.member import Member
 
 
 def check(target: options.Target, model: options.ModelName = None, traceback: options.Traceback = False) -> None:

@@ -19,10 +19,10 @@ from retinue.cli.options import at_terminal
 from retinue.cli.output import answer_text, emit, emit_json, say, stdout_kept_clean
 from retinue.core.errors import BusyError, RunError
 from retinue.core.events import Event
-from retinue.engine.member import Member
-from retinue.engine.result import RunResult
+from retinue.engine.reading.result import RunResult
 from retinue.engine.runner import Runner
 from retinue.engine.streams import Stream
+from retinue.member import Member
 from retinue.view.displays import Display, open_display
 
 __all__ = ["Invocation", "drive", "follow", "session_explained", "settle"]

@@ -15,8 +15,8 @@ from typing import TYPE_CHECKING, Any
 from retinue.cli.options import DB_VARIABLE, DEFAULT_DB, keep_out_of_git, read_dependencies
 
 if TYPE_CHECKING:
-    from retinue.engine.member import Member
     from retinue.engine.runner import Runner
+    from retinue.member import Member
 
 
 def _current_folder() -> str:

@@ -96,7 +96,7 @@ class _JsonLines(logging.Formatter):
 
 def _current_run() -> dict[str, Any]:
     """The ids of the run whose code is logging, if any is."""
-    from retinue.engine.state import current_writer
+    from retinue.core.context import current_step
 
-    step = current_writer.get()
+    step = current_step.get()
     return {name: getattr(step.tree.row, name, None) for name in _IDS} if step else {}

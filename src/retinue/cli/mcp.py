@@ -45,7 +45,7 @@ def mcp(
     from retinue.cli.invocation import Invocation
     from retinue.cli.output import say
     from retinue.cli.target import load_target
-    from retinue.engine.checks import check_tree
+    from retinue.engine.execution.checks import check_tree
 
     if importlib.util.find_spec("mcp") is None:
         raise missing_extra("mcp", "retinue mcp")

@@ -17,7 +17,7 @@ from retinue.cli.output import Part, answer_text, emit_json, styled, writing_to
 from retinue.core.events import Event, RunStartedEvent
 from retinue.core.jsonio import dumps
 from retinue.core.usage import NO_USAGE
-from retinue.engine.result import RunResult
+from retinue.engine.reading.result import RunResult
 from retinue.view.drawing import Drawing
 from retinue.view.text import console_on, dollars, duration, one_line, usage_text
 from retinue.view.tree import Tree

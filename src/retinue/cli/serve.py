@@ -64,7 +64,7 @@ def serve(
 ) -> None:
     """Put members behind an HTTP API, with an inspector."""
     from retinue.cli.target import load_target
-    from retinue.engine.checks import check_tree
+    from retinue.engine.execution.checks import check_tree
     from retinue.server import create_app
 
     oidc = access.read_oidc(

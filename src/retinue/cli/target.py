@@ -14,7 +14,7 @@ from retinue.members.files import load
 from retinue.members.files.importing import attribute, import_file, unloadable
 
 if TYPE_CHECKING:
-    from retinue.engine.member import Member
+    from retinue.member import Member
 
 _FORMS = "A target is file.py:name, module:name or an agent file."
 
@@ -60,7 +60,7 @@ def _import_module(name: str) -> ModuleType:
 
 
 def _pick(module: ModuleType, source: str, name: str) -> "Member[Any]":
-    from retinue.engine.member import Member
+    from retinue.member import Member
 
     members = {key: value for key, value in vars(module).items() if isinstance(value, Member)}
     if not name:

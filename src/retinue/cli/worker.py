@@ -45,7 +45,7 @@ def worker(
     from contextlib import ExitStack
 
     from retinue.cli.target import load_target
-    from retinue.engine.checks import check_tree
+    from retinue.engine.execution.checks import check_tree
 
     workers = read_temporal(temporal, namespace, task_queue, temporal_tls)
     if workers is None:

@@ -9,12 +9,14 @@ from typing import Any
 from retinue.core.objects import Unstorable
 from retinue.core.values import freeze, thaw
 
+_MOVED = {"retinue.engine.effects": "retinue.core.errors"}  # where format 1 had ToolTimeoutError
 _SIMPLE = (str, int, float, bytes, type(None))
 _QUALIFIED_NAME = "__qualname__"
 
 
 def class_named(module: str, name: str, attributes: Any = None) -> type[Exception] | None:
     """The loaded class. Of several with one name, such as two models' `DoesNotExist`, `attributes` says which."""
+    module = _MOVED.get(module, module)
     found = [kind for kind in _subclasses(Exception) if (kind.__module__, kind.__name__) == (module, name)]
     qualified = attributes[0].get(_QUALIFIED_NAME) if attributes else None
     return next((kind for kind in found if kind.__qualname__ == qualified), found[0] if found else None)

@@ -1,27 +1,37 @@
 """What a tool, hook or workflow can see and do."""
 
-from collections.abc import Awaitable, Callable, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Iterable
 from contextvars import ContextVar
-from typing import Any, Protocol, TypeVar, overload
+from typing import Any, Protocol, overload
+
+from typing_extensions import TypeVar
 
 from retinue.core.messages import Message
 from retinue.core.usage import Usage
 
 T = TypeVar("T")
-Output_co = TypeVar("Output_co", covariant=True)
+Output = TypeVar("Output", covariant=True, default=Any)
+Dependencies = TypeVar("Dependencies", covariant=True, default=Any)
 
 
-class Callee(Protocol[Output_co]):
+class Callee(Protocol[Output]):
     """A member, as far as the core needs to know one."""
 
     @property
     def name(self) -> str: ...
 
-    def _typed(self, output: object) -> Output_co: ...
+    @property
+    def input_type(self) -> Any: ...
+
+    def _typed(self, output: object) -> Output:
+        """Never called. It tells a type checker the type of the member's output."""
 
 
-class Context(Protocol):
-    """The place in a tree where your code is running. Name it as a parameter's type to receive it in a tool."""
+class Context(Protocol[Dependencies]):
+    """The place in a tree where your code is running. Name it as a parameter's type to receive it in a tool.
+
+    `Context[Deps]` gives `dependencies` a type, such as a `TypedDict`.
+    """
 
     @property
     def run_id(self) -> str:
@@ -46,8 +56,8 @@ class Context(Protocol):
         """The run's labels, read-only."""
 
     @property
-    def dependencies(self) -> Mapping[str, Any]:
-        """Live objects, which are never stored."""
+    def dependencies(self) -> Dependencies:
+        """Live objects by name, which are never stored."""
 
     @property
     def state(self) -> dict[str, Any]:

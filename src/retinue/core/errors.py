@@ -91,6 +91,10 @@ class OutcomeUnknownError(RetinueError):
     """A call failed and may still have taken effect, so it is in doubt and is not simply retried."""
 
 
+class ToolTimeoutError(OutcomeUnknownError, TimeoutError):
+    """A tool outlasted its timeout."""
+
+
 class BusyError(RetinueError):
     """The run is alive elsewhere, or the session is waiting for an answer."""
 

@@ -8,7 +8,7 @@ import contextvars
 import functools
 import os
 import threading
-from collections.abc import Callable, Coroutine
+from collections.abc import AsyncGenerator, Callable, Coroutine, Iterator
 from typing import Any, ParamSpec, TypeVar
 
 T = TypeVar("T")
@@ -85,6 +85,23 @@ def blocking(method: Callable[P, Coroutine[Any, Any, T]]) -> Callable[P, T]:
     call.__name__ = method.__name__.removesuffix("_async")
     call.__qualname__ = method.__qualname__.removesuffix("_async")
     return call
+
+
+def iterate(items: AsyncGenerator[T, None]) -> Iterator[T]:
+    """The sync form of an async generator."""
+
+    async def fetch() -> list[T]:
+        async for item in items:
+            return [item]
+        return []
+
+    loop = background_loop()
+    try:
+        while fetched := block_on(fetch(), loop):
+            yield fetched[0]
+    finally:
+        if loop.is_running():
+            loop.call_soon_threadsafe(lambda: loop.create_task(items.aclose()))
 
 
 @atexit.register

@@ -6,8 +6,8 @@ from typing import Any, Literal, TypedDict
 
 from retinue.core.errors import ConfigError, suggestion
 from retinue.core.hooks import Hooks
-from retinue.core.limits import Action, ErrorPolicy, Limits
-from retinue.models.base import Model
+from retinue.core.limits import Action, ErrorPolicy, Limits, is_number
+from retinue.models.choice import ModelChoice
 from retinue.stores.open import Database
 
 MAX_ID = 256
@@ -34,7 +34,7 @@ class RunOptions(AttemptOptions, total=False):
 
 class OneOffOptions(RunOptions, total=False):
     db: Database
-    model: Model | str | None
+    model: ModelChoice | None
     hooks: Iterable[Hooks]
     in_doubt: Literal["pause", "report"]
 
@@ -62,3 +62,14 @@ def as_id(name: str, value: object) -> str | None:
     if value is not None and not (isinstance(value, str) and 0 < len(value) <= MAX_ID):
         raise ConfigError(f"{name}= takes text of 1 to {MAX_ID} characters, not {value!r:.80}.")
     return value
+
+
+def as_message(text: Any) -> str:
+    if not isinstance(text, str) or not text.strip():
+        raise ConfigError(f"A message is text that is not empty, not {text!r:.80}.")
+    return text
+
+
+def check_count(name: str, value: object) -> None:
+    if not (isinstance(value, int) and is_number(value) and value < 2**62):
+        raise ConfigError(f"{name}= takes a whole number of at least 0, not {value!r:.40}.")

@@ -1,26 +1,25 @@
-"""Where, and under what rules, a member runs."""
+"""`Runner`: checks the arguments of each call, and gives it a sync form and a streamed form."""
 
-import asyncio
 import os
 import time
-from collections.abc import Callable, Coroutine, Iterable, Mapping
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterable, Iterator, Mapping
+from datetime import timedelta
 from functools import partial
-from typing import Any, Literal, Self, Unpack, overload
+from typing import Any, Generic, Literal, Self, Unpack, get_args, overload
 
+from retinue.core.context import Callee, Output
 from retinue.core.errors import ConfigError, suggestion
 from retinue.core.events import Event
 from retinue.core.hooks import HookChain, Hooks, as_hooks
 from retinue.core.jsonio import dumps
 from retinue.core.limits import Action, ErrorPolicy, Limits, as_policy, given
+from retinue.core.messages import Message
 from retinue.core.readonly import read_only_metadata
-from retinue.engine import admission
-from retinue.engine.attempt import Attempt
-from retinue.engine.blocking import block_on
-from retinue.engine.checks import Models, walk
-from retinue.engine.forks import fork
-from retinue.engine.host import Host, Workers
-from retinue.engine.inputs import freeze_input, read_input
-from retinue.engine.member import Member, Output, as_model
+from retinue.engine.blocking import block_on, blocking, iterate
+from retinue.engine.execution.plugins import Workers
+from retinue.engine.execution.settings import Models, Settings, is_member
+from retinue.engine.format.inputs import freeze_input, read_input
+from retinue.engine.format.records import RunRequest
 from retinue.engine.options import (
     AttemptOptions,
     OneOffOptions,
@@ -28,33 +27,36 @@ from retinue.engine.options import (
     RunOptions,
     as_dependencies,
     as_id,
+    as_message,
     refuse_unknown,
 )
-from retinue.engine.records import RunRequest
-from retinue.engine.result import RunResult
-from retinue.engine.stored_runs import StoredRuns
+from retinue.engine.reading.result import RunResult, RunStatus
+from retinue.engine.service.attempt import Attempt
+from retinue.engine.service.service import RunService
 from retinue.engine.streams import AsyncStream, Stream
-from retinue.engine.tree import Settings
-from retinue.models.base import Model
-from retinue.stores.base import RunRow
+from retinue.models.choice import ModelChoice, as_model_choice
+from retinue.stores.base import RunFilter, RunRow
 from retinue.stores.memory import MemoryStore
 from retinue.stores.open import Database, open_store
 
 Later = Coroutine[Any, Any, RunResult[Output]]
 
+_NOT_GIVEN: Any = object()  # not None, so that an id that is None by mistake cannot erase a whole user
 
-class Runner(StoredRuns[Output]):
+
+class Runner(Generic[Output]):
     """Runs a member, and keeps its runs and sessions in `db`: a SQLite path, a postgresql:// URL, or else memory.
 
-    It serves any number of threads and event loops. With no member it can only inspect and manage.
+    It serves any number of threads and event loops. With no member it can only inspect and manage. Where a call takes
+    `user_id`, it finds only that user's runs and sessions. Without one, the caller is trusted.
     """
 
     def __init__(
         self,
-        member: Member[Output] | None = None,
+        member: Callee[Output] | None = None,
         *,
         db: Database = None,
-        model: Model | str | None = None,
+        model: ModelChoice | None = None,
         dependencies: Mapping[str, Any] | None = None,
         hooks: Iterable[Hooks] = (),
         limits: Limits | None = None,
@@ -62,34 +64,33 @@ class Runner(StoredRuns[Output]):
         in_doubt: Literal["pause", "report"] = "pause",
         workers: Workers | None = None,
     ) -> None:
-        if member is not None and not isinstance(member, Member):
+        if member is not None and not is_member(member):
             raise ConfigError(f"Runner takes a member, not {member!r}. To make a function one, use @workflow.")
         if in_doubt not in ("pause", "report"):
             raise ConfigError(f"in_doubt={in_doubt!r} is not known.{suggestion(str(in_doubt), ['pause', 'report'])}")
         store = open_store(db)
         if workers is not None and isinstance(store, MemoryStore):
             raise ConfigError("workers= needs a db= that the workers share.")
-        toolsets = {toolset: None for inner in (walk(member) if member else ()) for toolset in inner._toolsets}
         settings = Settings(
             models=Models(),
-            model=as_model(model, "Runner"),
+            model=as_model_choice(model, "Runner"),
             hooks=HookChain(as_hooks(hooks)),
             dependencies=as_dependencies(dependencies),
             bounds=given(limits),
             policy=as_policy(on_error),
             in_doubt=in_doubt,
-            toolsets=tuple(toolsets),
         )
-        self._host = Host(member, settings, store, workers)
+        self._service = RunService(member, settings, store, workers)
 
     @property
-    def member(self) -> Member[Output] | None:
-        return self._host.member
+    def member(self) -> Any:
+        """The member that it runs, or None."""
+        return self._service.member
 
     def _new(self, input: object, options: RunOptions, *, background: bool = False) -> Attempt:
         """Everything that can be wrong with a call is found here, in the caller's own frame."""
         refuse_unknown("run", options, RunOptions)
-        host, member = self._host, self._host.require_member()
+        admission, member = self._service.admission, self._service.require_member()
         metadata, dependencies = read_only_metadata(options.get("metadata")), self._dependencies(options, background)
         request = RunRequest(
             member.kind,
@@ -99,7 +100,7 @@ class Runner(StoredRuns[Output]):
             as_policy(options.get("on_error")),
             bool(options.get("supersede")),
         )
-        host.check(request.limits)
+        admission.check(request.limits)
         session_id, now = as_id("session_id", options.get("session_id")), time.time()
         if member.input_type is not None and session_id is None:  # in a session, it may be the reply to a question
             read_input(request.input, request.shape, member)
@@ -112,15 +113,16 @@ class Runner(StoredRuns[Output]):
             request=dumps(request),
             created=now,
             updated=now,
-            managed=background and host.managed,
+            managed=background and admission.managed,
         )
-        attempt = Attempt(host, row.run_id, partial(admission.begin, row=row, request=request), dependencies)
+        work = partial(admission.begin, row=row, request=request)
+        attempt = self._service.attempt(row.run_id, work, dependencies, background=background)
         attempt.metadata = metadata
         return attempt
 
     def _dependencies(self, options: AttemptOptions, background: bool) -> dict[str, Any]:
         dependencies = as_dependencies(options.get("dependencies"))
-        if dependencies and background and self._host.workers:
+        if dependencies and background and self._service.workers:
             raise ConfigError("Live objects cannot travel to a worker. Give these dependencies to the worker's Runner.")
         return dependencies
 
@@ -129,17 +131,29 @@ class Runner(StoredRuns[Output]):
         answers, bounds = options.get("answers") or {}, given(options.get("limits"))
         if not isinstance(answers, Mapping):
             raise ConfigError("answers= takes a dict from the ids in result.pending to their answers.")
-        self._host.check(bounds)
+        self._service.admission.check(bounds)
         work = partial(
-            admission.resume, run_id=run_id, user_id=options.get("user_id"), answers=dict(answers), bounds=bounds
+            self._service.admission.resume,
+            run_id=run_id,
+            user_id=options.get("user_id"),
+            answers=dict(answers),
+            bounds=bounds,
         )
-        return Attempt(self._host, run_id, work, self._dependencies(options, background))
+        return self._service.attempt(run_id, work, self._dependencies(options, background), background=background)
 
     def _forked(self, run_id: str, at: int, options: AttemptOptions) -> Attempt:
         refuse_unknown("fork", options, AttemptOptions)
-        self._host.check(bounds := given(options.get("limits")))
-        work = partial(fork, source=run_id, at=at, user_id=options.get("user_id"), bounds=bounds)
-        return Attempt(self._host, new_run_id(), work, self._dependencies(options, False))
+        self._service.admission.check(bounds := given(options.get("limits")))
+        work = partial(
+            self._service.admission.fork, source=run_id, at=at, user_id=options.get("user_id"), bounds=bounds
+        )
+        return self._service.attempt(new_run_id(), work, self._dependencies(options, False))
+
+    async def _in_background(self, attempt: Attempt, stream: bool = False) -> RunResult[Any]:
+        if stream:
+            raise ConfigError("A background run has no stream of its own. Read it with Runner.follow().")
+        await attempt.until_accepted()
+        return attempt.result or await self._service.reader.get(attempt.run_id)
 
     @overload
     def run(
@@ -169,7 +183,7 @@ class Runner(StoredRuns[Output]):
 
     def start_async(self, input: object, **options: Unpack[RunOptions]) -> Later[Output]:
         """`start`, to `await`."""
-        return _in_background(self._new(input, options, background=True))
+        return self._in_background(self._new(input, options, background=True))
 
     @overload
     def resume(
@@ -182,7 +196,7 @@ class Runner(StoredRuns[Output]):
     ) -> Any:
         """Go on with a paused, failed or interrupted run. With `background`, return once the answers are stored."""
         attempt = self._resumed(run_id, options, background)
-        return block_on(_in_background(attempt, stream)) if background else _sync(attempt, stream, options)
+        return block_on(self._in_background(attempt, stream)) if background else _sync(attempt, stream, options)
 
     @overload
     def resume_async(
@@ -197,7 +211,7 @@ class Runner(StoredRuns[Output]):
     ) -> Any:
         """`resume`, to `await`, or with `stream=True` to `async for`."""
         attempt = self._resumed(run_id, options, background)
-        return _in_background(attempt, stream) if background else _async(attempt, stream, options)
+        return self._in_background(attempt, stream) if background else _async(attempt, stream, options)
 
     @overload
     def fork(
@@ -223,12 +237,100 @@ class Runner(StoredRuns[Output]):
         """`fork`, to `await`, or with `stream=True` to `async for`."""
         return _async(self._forked(run_id, at, options), stream, options)
 
+    async def get_async(self, run_id: str, *, user_id: str | None = None) -> RunResult[Output]:
+        """A run as it stands. A failed one is returned, with its `error`, and not raised."""
+        return await self._service.reader.get(run_id, user_id)
+
+    async def wait_async(self, run_id: str, *, user_id: str | None = None) -> RunResult[Output]:
+        """`get`, once the run is no longer queued or running."""
+        return await self._service.reader.wait(run_id, user_id)
+
+    async def runs_async(
+        self,
+        *,
+        user_id: str | None = None,
+        session_id: str | None = None,
+        status: RunStatus | None = None,
+        member: str | None = None,
+        metadata: Mapping[str, Any] | None = None,
+        before: str | None = None,
+        limit: int = 50,
+    ) -> list[RunResult[Any]]:
+        """Runs, newest first. For the next page, pass the last one's id as `before`."""
+        if not isinstance(member, str | None):
+            raise ConfigError(f"member= takes a member's name, not {member!r:.40}.")
+        if status is not None and status not in get_args(RunStatus):
+            raise ConfigError(f"{status!r} is not a status.{suggestion(str(status), get_args(RunStatus))}")
+        where = RunFilter(
+            user_id=as_id("user_id", user_id),
+            session_id=as_id("session_id", session_id),
+            member=member,
+            metadata=read_only_metadata(metadata),
+            before=None if before is None else (await self._service.reader.find(before, user_id)).position,
+        )
+        return await self._service.reader.runs(where, status, limit)
+
+    async def history_async(
+        self, session_id: str, *, user_id: str | None = None, offset: int = 0, limit: int | None = None
+    ) -> list[Message]:
+        """A session's messages, oldest first, with nothing trimmed or condensed."""
+        return await self._service.reader.history(session_id, user_id, offset, limit)
+
+    async def events_async(
+        self, run_id: str, *, user_id: str | None = None, after: int = 0, limit: int | None = None
+    ) -> list[Event]:
+        """The stored events whose `seq` is above `after`. Deltas are not stored, and outputs are JSON."""
+        return await self._service.reader.events(run_id, user_id, after, limit)
+
+    def follow_async(self, run_id: str, *, user_id: str | None = None, after: int = 0) -> AsyncIterator[Event]:
+        """`follow`, to `async for`."""
+        return self._service.reader.follow(run_id, user_id, after)
+
+    def follow(self, run_id: str, *, user_id: str | None = None, after: int = 0) -> Iterator[Event]:
+        """`events`, and then each new one until the run is no longer queued or running. Leaving affects no run."""
+        return iterate(self._service.reader.follow(run_id, user_id, after))
+
+    async def send_async(self, run_id: str, text: str, *, user_id: str | None = None) -> None:
+        """Give a running run a message. Raises BusyError if it is not running, or ends before the message arrives."""
+        await self._service.management.send(await self._service.reader.find(run_id, user_id), as_message(text))
+
+    async def cancel_async(self, run_id: str, *, user_id: str | None = None) -> RunResult[Output]:
+        """Stop a run for good, wherever it is running. One that has already ended is left as it is."""
+        return await self._service.management.cancel(await self._service.reader.find(run_id, user_id))
+
+    async def delete_async(
+        self, run_id: str = _NOT_GIVEN, *, session_id: str = _NOT_GIVEN, user_id: str | None = None
+    ) -> int:
+        """Erase a run, a session, or with `user_id` alone everything of that user's. Returns how many runs went."""
+        reader, management = self._service.reader, self._service.management
+        if run_id is not _NOT_GIVEN and session_id is _NOT_GIVEN:
+            return await management.delete(run_id=(await reader.find(run_id, user_id)).run_id)
+        if session_id is not _NOT_GIVEN and run_id is _NOT_GIVEN:
+            return await management.delete(session_id=(await reader.find_session(session_id, user_id)).session_id)
+        if user_id is not None and run_id is _NOT_GIVEN:
+            return await management.delete(user_id=as_id("user_id", user_id))
+        raise ConfigError("delete takes one of a run's id, session_id= or user_id=.")
+
+    async def prune_async(self, *, older_than: timedelta) -> int:
+        """Erase the runs that ended that long ago. Paused runs stay, and so does each session's state."""
+        return await self._service.management.prune(older_than)
+
+    get = blocking(get_async)
+    wait = blocking(wait_async)
+    runs = blocking(runs_async)
+    history = blocking(history_async)
+    events = blocking(events_async)
+    send = blocking(send_async)
+    cancel = blocking(cancel_async)
+    delete = blocking(delete_async)
+    prune = blocking(prune_async)
+
     def subscribe(self, id: str, callback: Callable[[Event], object]) -> None:
         """Have a function, sync or async, called with every event of every run that this runner runs."""
-        self._host.subscribers.add(id, callback)
+        self._service.subscribers.add(id, callback)
 
     def unsubscribe(self, id: str) -> None:
-        self._host.subscribers.remove(id)
+        self._service.subscribers.remove(id)
 
     async def close_async(self) -> None:
         """Cancel unfinished streams, wait for other runs, deliver what subscribers have queued, and disconnect."""
@@ -239,11 +341,11 @@ class Runner(StoredRuns[Output]):
         block_on(self._close(None))
 
     async def _close(self, error: object) -> None:
-        for attempt in list(self._host.attempts):
+        for attempt in list(self._service.attempts):
             if attempt.reader:
                 attempt.cancel()
-        await self._host.drain(0 if error else None)
-        await self._host.release()
+        await self._service.drain(0 if error else None)
+        await self._service.close()
 
     def __enter__(self) -> Self:
         return self
@@ -270,23 +372,17 @@ def _async(attempt: Attempt, stream: bool, options: AttemptOptions) -> Any:
     return AsyncStream(attempt, options.get("member_events", True)) if stream else attempt.wait()
 
 
-async def _in_background(attempt: Attempt, stream: bool = False) -> RunResult[Any]:
-    if stream:
-        raise ConfigError("A background run has no stream of its own. Read it with Runner.follow().")
-    attempt.background, attempt.accepted = True, asyncio.Event()
-    attempt.begin()
-    await attempt.accepted.wait()
-    if attempt.error and not attempt.was_accepted:
-        raise attempt.error
-    return attempt.result or await attempt.host.result_of(await attempt.host.find(attempt.run_id, None))
+def service_of(runner: Runner[Any]) -> RunService:
+    """For the server, the workers and the testing kit."""
+    return runner._service
 
 
-def one_off(member: Member[Any], options: dict[str, Any]) -> tuple[Runner[Any], dict[str, Any]]:
+def one_off(member: Callee[Any], options: dict[str, Any]) -> tuple[Runner[Any], dict[str, Any]]:
     """A runner for one call of `member.run`, and the options that are left for the run."""
     refuse_unknown("run", options, OneOffOptions)
     if options.get("session_id") is not None and options.get("db") is None:
         raise ConfigError("A session with no db= would be forgotten when this call ends. Pass db=, or keep a Runner.")
     own = {name: options.pop(name) for name in ("db", "model", "hooks", "in_doubt") if name in options}
     runner = Runner(member, **own)
-    runner._host.one_off = True
+    runner._service.one_off = True
     return runner, options

@@ -4,14 +4,15 @@ import asyncio
 import weakref
 from collections import deque
 from collections.abc import AsyncGenerator, AsyncIterator, Generator, Iterator
-from typing import Any, Generic, Self
+from typing import Generic, Self
 
+from retinue.core.context import Output
 from retinue.core.errors import ConfigError
 from retinue.core.events import Event
-from retinue.engine.attempt import Attempt
 from retinue.engine.blocking import background_loop, block_on, is_blocked
-from retinue.engine.member import Output
-from retinue.engine.result import RunResult
+from retinue.engine.options import as_message
+from retinue.engine.reading.result import RunResult
+from retinue.engine.service.attempt import Attempt
 from retinue.engine.tasks import wait_out
 
 BUFFER = 1024  # events; past it, the run waits for its reader
@@ -68,7 +69,7 @@ class _Handle(Generic[Output]):
 
     @property
     def result(self) -> RunResult[Output]:
-        """What the run came to, once the stream has ended."""
+        """The run's result, once the stream has ended."""
         attempt = self._attempt
         if attempt.result is None and attempt.error is None:
             raise ConfigError(
@@ -188,9 +189,3 @@ class Stream(_Handle[Output]):
 
     def __exit__(self, *_: object) -> None:
         self.close()
-
-
-def as_message(text: Any) -> str:
-    if not isinstance(text, str) or not text.strip():
-        raise ConfigError(f"A message is text that is not empty, not {text!r:.80}.")
-    return text

@@ -19,13 +19,13 @@ from mcp.types.version import MODERN_PROTOCOL_VERSIONS
 
 from retinue.core import events
 from retinue.core.errors import ConfigError, NotFoundError, RetinueError, ToolError
-from retinue.engine.checks import walk
-from retinue.engine.member import Member
-from retinue.engine.result import RunResult
+from retinue.engine.execution.checks import walk
+from retinue.engine.reading.result import RunResult
 from retinue.engine.runner import Runner
 from retinue.engine.streams import AsyncStream
 from retinue.mcp_server import asking
 from retinue.mcp_server.shapes import Input, Output, encodable, text_result
+from retinue.member import Member
 from retinue.tools.base import MAX_NAME, safe_name
 
 logger = logging.getLogger("retinue.mcp")

@@ -11,8 +11,8 @@ from retinue.core.files import File
 from retinue.core.jsonio import as_text
 from retinue.core.validation import explain, validate
 from retinue.core.values import to_json
-from retinue.engine.member import Member
-from retinue.members.outputs import object_schema
+from retinue.member import Member
+from retinue.tools.schema import object_schema
 
 _TASK = {"type": "string", "description": "What to do, with everything that is needed to do it."}
 

@@ -1,66 +1,68 @@
 """Members in a fixed arrangement: in a row, side by side, and in a loop."""
 
 from collections.abc import Awaitable, Callable, Iterable
-from functools import partial
 from typing import Any, Unpack
 
-from retinue.core.errors import ConfigError, LimitError
+from retinue.core.context import Output
+from retinue.core.errors import ConfigError, LimitError, RunError
 from retinue.core.fingerprint import fingerprint
-from retinue.core.hooks import can_take, invoke
+from retinue.core.hooks import invoke
 from retinue.core.jsonio import as_text
-from retinue.core.limits import is_number
 from retinue.core.messages import Message
+from retinue.core.patterns import PatternContext
 from retinue.core.values import to_json
-from retinue.engine.effects import decide
-from retinue.engine.member import Member, MemberOptions, Output, as_members
-from retinue.engine.scope import Contained, Scope
+from retinue.member import Member, MemberOptions, Pattern
+from retinue.members.arguments import as_count, as_function, require_members
 
 
-class Pipeline(Member[Output]):
+class Pipeline(Pattern[Output]):
     """Runs its members in order, giving each the output of the one before."""
 
     kind = "pipeline"
 
     def __init__(self, *, name: str, members: Iterable[Member[Any]], **options: Unpack[MemberOptions]) -> None:
-        self.members = as_members(name, members, unique=False)
+        self.members = require_members(name, members, unique=False)
         self.input_type = self.members[0].input_type
-        super().__init__(name=name, **options)
+        super().__init__(name=name, members=self.members, **options)
 
-    async def _act(self, ctx: Scope, input: Any) -> Any:
+    async def act(self, ctx: PatternContext, input: Any) -> Any:
         return (await in_order(ctx, "p", self.members, input))[0]
 
 
-async def in_order(ctx: Scope, prefix: str, members: Iterable[Member[Any]], value: Any) -> tuple[Any, bool]:
+async def in_order(ctx: PatternContext, prefix: str, members: Iterable[Member[Any]], value: Any) -> tuple[Any, bool]:
     """The last output, and whether there was one. If every member failed, the value is still the input."""
     answered = False
     for position, member in enumerate(members):
-        output = await ctx.run_or_skip(f"{prefix}{position}", member, value)
-        if not isinstance(output, Contained):
-            value, answered = output, True
+        try:
+            value, answered = await ctx.call(member, value, step=f"{prefix}{position}"), True
+        except RunError as error:
+            ctx.contain(error)
     return value, answered
 
 
-class Parallel(Member[dict[str, Any]]):
+class Parallel(Pattern[dict[str, Any]]):
     """Runs all its members at once on the same input, and gives their outputs by name."""
 
     kind = "parallel"
 
     def __init__(self, *, name: str, members: Iterable[Member[Any]], **options: Unpack[MemberOptions]) -> None:
-        self.members = as_members(name, members)
+        self.members = require_members(name, members)
         if len({member.input_type for member in self.members}) == 1:
             self.input_type = self.members[0].input_type
-        super().__init__(name=name, **options)
+        super().__init__(name=name, members=self.members, **options)
 
-    async def _act(self, ctx: Scope, input: Any) -> dict[str, Any]:
-        outputs = await ctx.together(
-            [partial(ctx.run_or_skip, f"b{fingerprint(m.name)}", m, input) for m in self.members]
-        )
-        return {
-            m.name: output for m, output in zip(self.members, outputs, strict=True) if not isinstance(output, Contained)
-        }
+    async def act(self, ctx: PatternContext, input: Any) -> dict[str, Any]:
+        async def branch(member: Member[Any]) -> dict[str, Any]:
+            try:
+                return {member.name: await ctx.call(member, input, step=f"b{fingerprint(member.name)}")}
+            except RunError as error:
+                ctx.contain(error)
+                return {}
+
+        return {name: output for given in await ctx.gather(map(branch, self.members)) for name, output in given.items()}
 
 
-class Loop(Member[Output]):
+class Loop(Pattern[Output]):
     """A pipeline that repeats until `until(output)` is true, or with no `until`, for `max_rounds` rounds.
 
     Each later round gets, as text, the original input and the last round's output.
@@ -77,15 +79,15 @@ class Loop(Member[Output]):
         max_rounds: int = 5,
         **options: Unpack[MemberOptions],
     ) -> None:
-        self.members, self.until = as_members(name, members, unique=False), as_function(name, "until", until)
+        self.members, self.until = require_members(name, members, unique=False), as_function(name, "until", until)
         self.max_rounds = as_count(name, "max_rounds", max_rounds)
         if self.members[0].input_type is not None and max_rounds > 1:
             raise ConfigError(
                 f"{name}: later rounds get text, so its first member cannot have an input_type. Use @workflow."
             )
-        super().__init__(name=name, **options)
+        super().__init__(name=name, members=self.members, **options)
 
-    async def _act(self, ctx: Scope, input: Any) -> Any:
+    async def act(self, ctx: PatternContext, input: Any) -> Any:
         task = output = input
         for count in range(self.max_rounds):
             latest, answered = await in_order(ctx, f"r{count}.", self.members, task)
@@ -94,27 +96,15 @@ class Loop(Member[Output]):
             output = latest
             if self.until and await is_met(ctx, f"u{count}", self.until, output):
                 return output
-            task = f"{ctx.said.text}\n\nThe last round's result:\n{as_text(to_json(output))}"
-            task = Message("user", task, files=ctx.said.files) if ctx.said.files else task
+            task = f"{ctx.input_message.text}\n\nThe last round's result:\n{as_text(to_json(output))}"
+            task = Message("user", task, files=ctx.input_message.files) if ctx.input_message.files else task
         if self.until:
             raise ctx.error(LimitError, f"`until` was not met in {self.max_rounds} rounds. Raise max_rounds.")
         return output
 
 
-async def is_met(ctx: Scope, segment: str, until: Callable[[Any], Any], value: object) -> bool:
-    async def test(_: object) -> bool:
-        return bool(await invoke(until, value))
+async def is_met(ctx: PatternContext, step: str, condition: Callable[[Any], Any], value: object) -> bool:
+    async def until() -> bool:
+        return bool(await invoke(condition, value))
 
-    return bool(await decide(ctx, segment, "until", test))
-
-
-def as_count(owner: str, name: str, value: int) -> int:
-    if not is_number(value, least=1):
-        raise ConfigError(f"{owner}: {name}= takes a whole number of at least 1, not {value!r}.")
-    return value
-
-
-def as_function(owner: str, name: str, value: Callable[..., Any] | None) -> Callable[..., Any] | None:
-    if value is not None and not (callable(value) and can_take(value, 1)):
-        raise ConfigError(f"{owner}: {name}= takes a function of one argument, not {value!r}.")
-    return value
+    return await ctx.decide(until, step=step)

@@ -4,19 +4,17 @@ from collections.abc import Iterable, Mapping
 from types import MappingProxyType
 from typing import Any, Literal, Unpack, get_args
 
+from retinue.core.context import Output
 from retinue.core.errors import ConfigError, LimitError, RunError, StuckError, suggestion
 from retinue.core.events import HandoffEvent
 from retinue.core.jsonio import as_text
 from retinue.core.messages import Message, ToolSpec
+from retinue.core.patterns import FINISH, PatternContext
 from retinue.core.values import to_json
-from retinue.engine.conversation import Conversation, note
-from retinue.engine.member import Member, MemberOptions, Output, as_members, require_member
-from retinue.engine.requests import ask_person
-from retinue.engine.scope import Scope, Seat
+from retinue.member import Member, MemberOptions, Pattern
 from retinue.members.agent import Agent
-from retinue.members.agent_loop import FINISH, TRANSFER
-from retinue.members.flows import as_count
-from retinue.members.talk import opening_conversation, say, say_output
+from retinue.members.agent_loop import TRANSFER
+from retinue.members.arguments import as_count, find_member, require_members
 from retinue.tools.ask import text_parameter
 from retinue.tools.base import safe_name
 
@@ -29,7 +27,7 @@ _NO_PARAMETERS = {"type": "object", "properties": {}, "additionalProperties": Fa
 _IDLE_VISITS = 2  # how often one member may get the conversation back with no work done in between
 
 
-class Handoff(Member[Output]):
+class Handoff(Pattern[Output]):
     """Members pass the conversation on with `transfer_to_<member>`. The first starts; in a session, the last holder.
 
     `routes` says who can reach whom. `on_answer` says what follows when a member answers without handing off.
@@ -37,7 +35,6 @@ class Handoff(Member[Output]):
     """
 
     kind = "handoff"
-    _converses = True
 
     def __init__(
         self,
@@ -49,7 +46,7 @@ class Handoff(Member[Output]):
         max_turns: int = 20,
         **options: Unpack[MemberOptions],
     ) -> None:
-        self.members, self.max_turns = as_members(name, members), as_count(name, "max_turns", max_turns)
+        self.members, self.max_turns = require_members(name, members), as_count(name, "max_turns", max_turns)
         self._by_name = {member.name: member for member in self.members}
         self._has_routes = routes is not None
         self.routes = MappingProxyType(self._read_routes(name, routes))
@@ -58,7 +55,7 @@ class Handoff(Member[Output]):
         if len(self._targets) < len(self.members):
             raise ConfigError(f"{name}: two members' names give the same {TRANSFER}... tool name. Rename one.")
         self._specs = {member.name: self._routing_tools(name, member) for member in self.members}
-        super().__init__(name=name, **options)
+        super().__init__(name=name, members=self.members, **options)
 
     def _read_routes(self, name: str, routes: Mapping[str, Iterable[str]] | None) -> dict[str, tuple[str, ...]]:
         if routes is None:
@@ -67,10 +64,10 @@ class Handoff(Member[Output]):
             raise ConfigError(f'{name}: routes= takes a dict, such as {{"triage": ["billing"]}}.')
         exits: dict[str, tuple[str, ...]] = dict.fromkeys(self._by_name, ())
         for key, targets in routes.items():
-            source = require_member(name, "routes=", key, self.members).name
+            source = find_member(name, "routes=", key, self.members).name
             listed = targets if isinstance(targets, Iterable) and not isinstance(targets, str) else [targets]
             exits[source] = tuple(
-                {require_member(name, f"the route from {source!r}", t, self.members).name: 0 for t in listed}
+                {find_member(name, f"the route from {source!r}", t, self.members).name: 0 for t in listed}
             )
             if source in exits[source]:
                 raise ConfigError(f'{name}: {source!r} has a route to itself. To let it go on, use on_answer="stay".')
@@ -83,8 +80,8 @@ class Handoff(Member[Output]):
                 raise ConfigError(
                     f"{name}: on_answer={mode!r} is not known.{suggestion(str(mode), get_args(OnAnswer))}"
                 )
-            member = require_member(name, "on_answer=", key, self.members)
-            if mode != "stay" or isinstance(member, Agent):  # only an agent can call `finish`
+            member = find_member(name, "on_answer=", key, self.members)
+            if mode != "stay" or member.joins_conversations:  # only an agent can call `finish`
                 modes[member.name] = mode
         return modes
 
@@ -103,23 +100,23 @@ class Handoff(Member[Output]):
                 )
         return tuple(specs)
 
-    async def _act(self, ctx: Scope, input: Any) -> Any:
-        conversation, turn, turns_left = opening_conversation(ctx), 0, self.max_turns
-        holder = self._by_name.get("" if ctx.above else ctx.tree.holders.get(self.name, ""), self.members[0])
+    async def act(self, ctx: PatternContext, input: Any) -> Any:
+        conversation, turn, turns_left = ctx.conversation(), 0, self.max_turns
+        holder = self._by_name.get(conversation.last_holder or "", self.members[0])
         sender: Member[Any] | None = None
         idle = [holder.name]  # who has held it since anything was done
         while turns_left:
             turn, turns_left = turn + 1, turns_left - 1
             before = len(conversation.messages)
-            target, output, answered = await self._hold(ctx, conversation, turn, holder, sender)
+            target, output, answered = await self._give_turn(ctx, turn, holder, sender)
             if answered or any(m.role == "tool" and not m.is_error for m in conversation.messages[before:]):
                 idle = [holder.name]
             if answered:
                 mode = "finish" if conversation.route else self.on_answer[holder.name]
                 target = self._next(holder) if mode == "next" else None
                 if mode == "ask_user":
-                    reply = await ask_person(ctx, f"q{turn}", "question", question=as_text(to_json(output)))
-                    say(ctx, conversation, f"~reply{turn}", Message("user", as_text(to_json(reply.value))))
+                    reply = await ctx.ask(as_text(to_json(output)), step=f"q{turn}")
+                    conversation.say(Message("user", as_text(to_json(reply))), step=f"~reply{turn}")
                     turns_left = self.max_turns
                 elif mode != "stay" and target is None:
                     return output
@@ -129,41 +126,28 @@ class Handoff(Member[Output]):
                     raise ctx.error(
                         StuckError, f"The conversation is going round with no work done: {' -> '.join(idle)}."
                     )
-                ctx.once(f"~hop{turn}", HandoffEvent, source=holder.name, target=target.name)
+                conversation.record(HandoffEvent, step=f"~hop{turn}", source=holder.name, target=target.name)
                 sender, holder = holder, target
             if conversation.messages[-1].role == "assistant":  # some providers refuse to continue from their own turn
-                say(
-                    ctx,
-                    conversation,
-                    f"~note{turn}",
-                    note(f"{holder.name} takes over now." if target else "Go on, or finish."),
-                )
+                note = f"{holder.name} takes over now." if target else "Go on, or finish."
+                conversation.say(note, step=f"~note{turn}")
         raise ctx.error(LimitError, f"Nobody finished in {self.max_turns} turns. Raise max_turns, or change on_answer.")
 
-    async def _hold(
-        self, ctx: Scope, conversation: Conversation, turn: int, holder: Member[Any], sender: Member[Any] | None
+    async def _give_turn(
+        self, ctx: PatternContext, turn: int, holder: Member[Any], sender: Member[Any] | None
     ) -> tuple[Member[Any] | None, Any, bool]:
         """Give a member the conversation. Returns who is to have it next, its output, and whether that is an answer."""
-        segment, conversation.route = f"h{turn}", None
-        seat = Seat("shares", conversation, self._specs[holder.name]) if isinstance(holder, Agent) else None
-        failure: RunError | None = None
+        conversation = ctx.conversation()
         try:
-            output = await ctx.run_member(ctx, segment, holder, None if seat else conversation.as_text(), seat)
+            output = await conversation.give_turn(holder, shared=True, routes=self._specs[holder.name], step=f"h{turn}")
         except RunError as error:
-            failure = error
-        if seat and (run := ctx.tree.journal.index().find(ctx.run_id, segment).run):
-            conversation.absorb(run.records)
-        if failure:
             if (fallback := sender or self._next(holder)) is None:
-                raise failure  # nobody is left to go on with the conversation
-            reason = f": {failure.args[0]}" if ctx.contain(segment, failure) == "report" else "."
-            say(ctx, conversation, f"~said{turn}", note(f"{holder.name} failed{reason}"))
+                raise  # nobody is left to go on with the conversation
+            reason = f": {error.args[0]}" if ctx.contain(error) else "."
+            conversation.say(f"{holder.name} failed{reason}", step=f"~said{turn}")
             return fallback, None, False
-        route = conversation.route
-        if route and route.name != FINISH:
+        if (route := conversation.route) and route.name != FINISH:
             return self._targets[route.name], output, False
-        if route or conversation.messages[-1].role != "assistant" or not seat:
-            say_output(ctx, conversation, f"~said{turn}", holder, output)
         return None, output, True
 
     def _next(self, holder: Member[Any]) -> Member[Any] | None:

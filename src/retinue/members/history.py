@@ -2,17 +2,14 @@
 
 from dataclasses import dataclass
 
+from retinue.core.context import Context
 from retinue.core.errors import ConfigError
 from retinue.core.events import HistoryCondensedEvent
 from retinue.core.jsonio import as_text
 from retinue.core.limits import is_number
 from retinue.core.messages import Message, ModelRequest
-from retinue.engine.context import Step
-from retinue.engine.conversation import Conversation
-from retinue.engine.member import as_model
-from retinue.engine.model_call import Caller
-from retinue.engine.scope import Scope
-from retinue.models.base import Model
+from retinue.core.patterns import PatternContext
+from retinue.models.choice import ModelChoice, as_model_choice
 
 _CHARACTERS_PER_TOKEN = 4
 _SUMMARISE = (
@@ -30,14 +27,14 @@ class History:
 
     last: int | None = None
     condense_at: int | None = None
-    model: Model | str | None = None
+    model: ModelChoice | None = None
 
     def __post_init__(self) -> None:
         if (self.last is None) == (self.condense_at is None) or (self.model and self.condense_at is None):
             raise ConfigError("History takes either last=N, or condense_at=TOKENS with an optional model=.")
         if not (is_number(self.last) or is_number(self.condense_at, least=1)):
             raise ConfigError("History(last=) takes a whole number of at least 0, and condense_at= one of at least 1.")
-        as_model(self.model, "History")
+        as_model_choice(self.model, "History")
 
 
 def _opens_exchange(message: Message) -> bool:
@@ -51,39 +48,36 @@ def _size(message: Message) -> int:
 class Window:
     """One run's view of its conversation."""
 
-    def __init__(self, history: History, ctx: Scope, conversation: Conversation) -> None:
+    def __init__(self, history: History, ctx: PatternContext) -> None:
+        conversation = ctx.conversation()
         self._history, self._ctx, self._conversation = history, ctx, conversation
         starts = [i for i, message in enumerate(conversation.messages) if _opens_exchange(message)] or [0]
         self._task = starts[-1]
         self._first = 0 if history.last is None else starts[-history.last - 1 :][0]
 
     def messages(self) -> list[Message]:
-        conversation = self._conversation
-        if self._history.condense_at and conversation.summary:
-            task = conversation.messages[self._task : self._task + 1] if conversation.cut > self._task else []
-            return [conversation.summary, *task, *conversation.messages[conversation.cut :]]
-        return conversation.messages[self._first :]
+        messages, (summary, cut) = self._conversation.messages, self._conversation.summary
+        if self._history.condense_at and summary:
+            task = messages[self._task : self._task + 1] if cut > self._task else []
+            return [summary, *task, *messages[cut:]]
+        return messages[self._first :]
 
     async def condense(self, turn: int) -> None:
-        ctx, conversation, segment = self._ctx, self._conversation, f"~summary{turn}"
-        if (past := ctx.past_of(f"~condensed{turn}")) and past.done:
-            ctx.tree.state.replay(ctx.past.children[segment].writes() if ctx.past else ())
-            return conversation.apply(past.done.event)
-        if ctx.past_of(f"m{turn}") or not (cut := self._cut()):
+        ctx, conversation, (summary, old_cut) = self._ctx, self._conversation, self._conversation.summary
+        cut = 0 if ctx.recorded(f"m{turn}") else self._cut()
+        if not (cut or ctx.recorded(f"~condensed{turn}")):
             return
-        older = [
-            *([conversation.summary] if conversation.summary else []),
-            *conversation.messages[conversation.cut : cut],
-        ]
+        older = [*([summary] if summary else []), *conversation.messages[old_cut:cut]]
 
-        async def build(_: Step) -> ModelRequest:
+        async def build(_: Context) -> ModelRequest:
             return ModelRequest(instructions=_SUMMARISE, messages=[Message("user", "\n".join(map(_line, older)))])
 
-        reply = await Caller(ctx, conversation, "summary", self._history.model).ask(segment, build)
+        reply = await conversation.call_model(
+            build, purpose="summary", model=self._history.model, step=f"~summary{turn}"
+        )
         if reply.response.text.strip():  # with no summary, it is better to send everything
-            summary = f"Summary of the conversation so far:\n{reply.response.text}"
-            kept = len(conversation.messages) - cut
-            conversation.apply(ctx.once(f"~condensed{turn}", HistoryCondensedEvent, summary=summary, kept=kept))
+            text, kept = f"Summary of the conversation so far:\n{reply.response.text}", len(conversation.messages) - cut
+            conversation.record(HistoryCondensedEvent, step=f"~condensed{turn}", summary=text, kept=kept)
 
     def _cut(self) -> int:
         """Where the summary should end, so that about half of the threshold is left. 0 if none is needed."""
@@ -91,12 +85,12 @@ class Window:
         if threshold is None:
             return 0
         messages = conversation.messages
-        sizes = [_size(message) for message in messages[conversation.cut :]]
+        sizes = [_size(message) for message in messages[conversation.summary[1] :]]
         tokens = max(sum(sizes) / _CHARACTERS_PER_TOKEN, conversation.tokens)
         if tokens <= threshold:
             return 0
         room, left, cut = sum(sizes) * threshold / tokens / 2, sum(sizes), 0
-        for position, size in enumerate(sizes, conversation.cut):
+        for position, size in enumerate(sizes, conversation.summary[1]):
             # Before this run, cut between exchanges. Within it, between rounds. Never between a call and its result.
             if _opens_exchange(messages[position]) or (
                 position > self._task + 1 and messages[position].role == "assistant"
@@ -105,7 +99,7 @@ class Window:
                 if left <= room:
                     break
             left -= size
-        return cut if cut > conversation.cut else 0
+        return cut if cut > conversation.summary[1] else 0
 
 
 def _line(message: Message) -> str:

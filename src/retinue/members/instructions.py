@@ -7,8 +7,8 @@ from retinue.core.context import Context
 from retinue.core.errors import ConfigError
 from retinue.core.hooks import can_take, invoke
 from retinue.core.jsonio import as_text
+from retinue.core.log import log
 from retinue.core.values import copy_json
-from retinue.engine.tree import log
 
 Source = str | Callable[[Context], str | Awaitable[str]]
 

@@ -4,26 +4,13 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from retinue.core.classes import keys_of, remember
-from retinue.core.errors import ConfigError
+from retinue.core.classes import keys_of
 from retinue.core.jsonio import loads
 from retinue.core.objects import fields_of, given_fields, has_fields
 from retinue.core.validation import explain, validate
 from retinue.tools.schema import ObjectSchema
 
 _FENCED = re.compile(r"```(?:json)?\s*(.*?)```", re.DOTALL | re.IGNORECASE)
-
-
-def object_schema(owner: str, what: str, annotation: Any, wrapper: str) -> ObjectSchema:
-    try:
-        schema = ObjectSchema(annotation, wrapper)
-    except TypeError as error:
-        raise ConfigError(
-            f"{owner}: its {what} has no JSON schema ({error}). Use a dataclass or a pydantic model."
-        ) from error
-    if isinstance(annotation, type):
-        remember(annotation)
-    return schema
 
 
 def read_output(text: str, annotation: Any, schema: ObjectSchema) -> Any:

@@ -4,18 +4,18 @@ import inspect
 from collections.abc import Awaitable, Callable, Iterable
 from typing import Any, Protocol, TypeVar, Unpack, overload
 
-from retinue.core.context import Context
+from retinue.core.context import Context, Output, current_context
 from retinue.core.errors import ConfigError
-from retinue.engine.effects import declared, step_name
-from retinue.engine.member import Member, MemberOptions, Output, as_members
-from retinue.engine.scope import Scope
+from retinue.core.patterns import PatternContext
+from retinue.member import Member, MemberOptions, Pattern
+from retinue.tools.callables import declared_type, function_name
 from retinue.tools.function import is_async
 
 T = TypeVar("T")
 Body = Callable[[Context, Any], Awaitable[T]]
 
 
-class Workflow(Member[Output]):
+class Workflow(Pattern[Output]):
     kind = "workflow"
 
     def __init__(
@@ -26,7 +26,7 @@ class Workflow(Member[Output]):
         members: Iterable[Member[Any]] = (),
         **options: Unpack[MemberOptions],
     ) -> None:
-        name = step_name(body) if name is None else name
+        name = function_name(body) if name is None else name
         if not callable(body) or not is_async(body):
             raise ConfigError(f"@workflow takes an `async def f(ctx, input)`, and {name} is not an async function.")
         signature = inspect.signature(body)
@@ -39,14 +39,13 @@ class Workflow(Member[Output]):
         if parameter == "ctx":
             raise ConfigError(f"The workflow {name} must take ctx first, as in `async def {name}(ctx, input)`.")
         self._body = body
-        self.members = as_members(name, members, unique=False) if members else ()
-        self.input_type = declared(body, signature.parameters[parameter].annotation)
-        self.output_type = declared(body, signature.return_annotation)
+        self.input_type = declared_type(body, signature.parameters[parameter].annotation)
+        self.output_type = declared_type(body, signature.return_annotation)
         options.setdefault("description", (inspect.getdoc(body) or "") if inspect.isroutine(body) else "")
-        super().__init__(name=name, **options)
+        super().__init__(name=name, members=members, **options)
 
-    async def _act(self, ctx: Scope, input: Any) -> Any:
-        return await self._body(ctx, input)
+    async def act(self, ctx: PatternContext, input: Any) -> Any:
+        return await self._body(current_context() or ctx, input)  # a plain Context, as a workflow is no pattern
 
 
 class _Decorator(Protocol):

@@ -6,7 +6,7 @@ from importlib.metadata import version
 from typing import TYPE_CHECKING, Any
 
 from retinue.core.errors import missing_extra
-from retinue.engine.observers import OBSERVERS
+from retinue.engine.execution import plugins
 
 if TYPE_CHECKING:
     from opentelemetry.trace import TracerProvider
@@ -31,10 +31,10 @@ def instrument(tracer_provider: "TracerProvider | None" = None, *, content: bool
     tracer = trace.get_tracer("retinue", version("retinue"), tracer_provider)
     uninstrument()
     _installed.append(factory := partial(TreeTracer, tracer, content=content))
-    OBSERVERS.append(factory)
+    plugins.installed.append(factory)
 
 
 def uninstrument() -> None:
     """Trace no more runs. Those under way finish their spans."""
     while _installed:
-        OBSERVERS.remove(_installed.pop())
+        plugins.installed.remove(_installed.pop())

@@ -10,6 +10,7 @@ from retinue.core import events
 from retinue.core.events import Event
 from retinue.core.failures import Failure
 from retinue.core.messages import ModelRequest
+from retinue.engine.execution.plugins import Plugin
 from retinue.otel import attributes, content
 
 _INNERMOST = otel_context.create_key("retinue.span")
@@ -33,8 +34,8 @@ class _Open:
     outside: Context
 
 
-class TreeTracer:
-    """An observer. It is called in the task that runs each step, so a step's span can be current for its code."""
+class TreeTracer(Plugin):
+    """It sees each event in the task that runs each step, so a step's span can be current for its code."""
 
     def __init__(self, tracer: Tracer, *, content: bool) -> None:
         self._tracer = tracer
@@ -42,7 +43,7 @@ class TreeTracer:
         self._caller = otel_context.get_current()
         self._open: dict[_Key, _Open] = {}
 
-    def __call__(self, event: Event, request: ModelRequest | None) -> None:
+    def observe(self, event: Event, request: ModelRequest | None) -> None:
         run, step = (event.run_id, None), (event.run_id, event.step)
         if isinstance(event, events.RunStartedEvent):
             self._start(run, self._enclosing(event.parent_run_id, event.step), event, None)

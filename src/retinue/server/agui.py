@@ -8,7 +8,7 @@ from fastapi import APIRouter, Response
 
 from retinue.core.events import Event, RunPausedEvent
 from retinue.core.pauses import Request
-from retinue.engine.result import RunResult
+from retinue.engine.reading.result import RunResult
 from retinue.server.agui_events import Translator
 from retinue.server.agui_input import ResumeEntry, RunAgentInput, read_message
 from retinue.server.client import Client, CurrentClient

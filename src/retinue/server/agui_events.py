@@ -12,7 +12,7 @@ from retinue.core import events
 from retinue.core.jsonio import as_text, dumps
 from retinue.core.messages import ToolCall
 from retinue.core.pauses import Request
-from retinue.engine.result import RunResult
+from retinue.engine.reading.result import RunResult
 from retinue.server.ids import as_given
 from retinue.server.problems import INTERRUPTED
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from retinue.core import events
 from retinue.core.hooks import Hooks
-from retinue.engine.member import Member
+from retinue.member import Member
 from retinue.server.problems import Problem
 
 

@@ -12,8 +12,9 @@ from pydantic import BaseModel, Field
 from retinue.core import events
 from retinue.core.jsonio import as_text
 from retinue.core.messages import Message
-from retinue.engine.member import Member
-from retinue.engine.result import RunResult
+from retinue.engine.reading.result import RunResult
+from retinue.engine.runner import service_of
+from retinue.member import Member
 from retinue.server.answer import Answer
 from retinue.server.client import Client, CurrentClient
 from retinue.server.conversation import file_at, run_input
@@ -162,7 +163,7 @@ async def _chunks(
 
     yield chunk({"role": "assistant", "content": ""})
     runner = client.service.runner_of(run.member)
-    answer = Answer(runner._host.require_member(), runner._host.settings.hooks.all)
+    answer = Answer(runner.member, service_of(runner).settings.hooks.all)
     async with aclosing(client.follow(run.run_id)) as followed:
         async for event in followed:
             if text := answer.live(event):

@@ -15,8 +15,8 @@ from retinue.core.errors import ForbiddenError, NotFoundError
 from retinue.core.events import Event
 from retinue.core.messages import Message, ModelRequest
 from retinue.core.pauses import Deny, Outcome
-from retinue.engine.result import RunResult
-from retinue.engine.runner import Runner, new_run_id
+from retinue.engine.reading.result import RunResult
+from retinue.engine.runner import Runner, new_run_id, service_of
 from retinue.server.ids import as_given, existing_id, stored_id
 from retinue.server.problems import invalid
 from retinue.server.service import Service
@@ -115,7 +115,7 @@ class Client:
         run = await self.get(run_id)
         if self.visibility.hidden:  # a hook may have put anything in it
             raise ForbiddenError("On this server, only an admin may read what a model was sent.")
-        return await self._runner._host.request_sent(run.run_id, seq)
+        return await service_of(self._runner).reader.request_sent(run.run_id, seq)
 
     async def has_session(self, given: str) -> bool:
         """Whether the caller has a session with this id, as given."""

@@ -9,7 +9,7 @@ from pydantic import PydanticUserError
 
 from retinue.core.errors import StoreError
 from retinue.core.validation import adapter
-from retinue.engine.member import Member
+from retinue.member import Member
 from retinue.server.client import CurrentClient
 from retinue.server.problems import Json
 from retinue.server.service import Service

@@ -7,8 +7,8 @@ from contextlib import contextmanager
 from typing import Any
 
 from retinue.core.errors import ConfigError, RetinueError, suggestion
-from retinue.engine.member import Member
-from retinue.engine.runner import Runner
+from retinue.engine.runner import Runner, service_of
+from retinue.member import Member
 from retinue.server.problems import Problem, invalid, log
 from retinue.server.visibility import Visibility
 
@@ -30,9 +30,9 @@ class Service:
         self._by_member = {r.member.name: r for r in runners if r.member}
         if len(runners) > 1 and len(self.members) < len(runners):
             raise ConfigError("Each runner on a server needs a member, with a name that no other has.")
-        self.store = self.runner._host.store
+        self.store = service_of(self.runner).store
         for runner in runners:
-            runner._host.managed = True
+            service_of(runner).manage()
         self._max_runs = max_runs
         self.drain_seconds = drain_seconds
         self._stopped = False
@@ -62,7 +62,7 @@ class Service:
 
     @property
     def in_flight(self) -> int:
-        return sum(runner._host.in_flight for runner in self.runners)
+        return sum(service_of(runner).in_flight for runner in self.runners)
 
     def admit(self) -> None:
         """Call it with no `await` before the run's start, which is when the run counts as in flight."""
@@ -82,7 +82,7 @@ class Service:
         try:
             yield
         except RetinueError as error:
-            if type(error) is not RetinueError or not any(runner._host.workers for runner in self.runners):
+            if type(error) is not RetinueError or not any(service_of(runner).workers for runner in self.runners):
                 raise
             log.warning("%s", error)
 
@@ -90,7 +90,7 @@ class Service:
         self._draining, self._stopped = None, False
         for runner in self._by_member.values():
             with self.handing_over():
-                await runner._host.recover()
+                await service_of(runner).recover()
         self.keep_recovering()
 
     def keep_recovering(self) -> None:
@@ -103,7 +103,7 @@ class Service:
         while True:
             for runner in self._by_member.values():
                 try:
-                    await runner._host.recover()
+                    await service_of(runner).recover()
                 except Exception as error:  # the store may come back, and nobody is waiting to be told
                     log.warning("Cannot look for unfinished runs: %s", error)
             await asyncio.sleep(_RECOVERY_SECONDS)
@@ -127,7 +127,7 @@ class Service:
             self._waiting.pop()()
 
     async def stop_runs(self, seconds: float) -> None:
-        await asyncio.gather(*(runner._host.drain(seconds) for runner in self.runners))
+        await asyncio.gather(*(service_of(runner).drain(seconds) for runner in self.runners))
 
     @contextmanager
     def on_stop(self, give_up: Callable[[], object]) -> Iterator[None]:

@@ -13,7 +13,7 @@ from retinue.core import events as e
 from retinue.core.errors import ConfigError, RunError, suggestion
 from retinue.core.failures import Failure
 from retinue.core.messages import Message
-from retinue.engine.result import RunResult
+from retinue.engine.reading.result import RunResult
 
 PARTS = ("instructions", "state", "tool_results", "errors")
 HIDDEN = "[hidden]"

@@ -5,7 +5,7 @@ import shutil
 from pathlib import Path
 
 from retinue.core.errors import ConfigError, suggestion
-from retinue.engine.member import Member
+from retinue.member import Member
 from retinue.models.base import Model
 from retinue.software.agents import teams
 from retinue.software.agents.teams import Report

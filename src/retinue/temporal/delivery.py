@@ -15,7 +15,7 @@ from temporalio.service import RPCError
 
 from retinue.core.errors import BusyError, NotFoundError, RunError, StoreError
 from retinue.core.events import ModelCallCompletedEvent, StepCompletedEvent, ToolCallCompletedEvent
-from retinue.engine.runner import Runner
+from retinue.engine.runner import Runner, service_of
 from retinue.stores.base import RunFilter, RunRow
 
 T = TypeVar("T")
@@ -48,7 +48,7 @@ class Delivery:
     def __init__(self, station: Station, run_id: str) -> None:
         self._station = station
         self._runner = next(iter(station.runners.values()))  # until the run's row says whose it is
-        self._host = self._runner._host
+        self._service = service_of(self._runner)
         self._run_id = run_id
         self._info = activity.info()
         # Kept in the heartbeat: how many calls had finished, and how many workers have taken the run since.
@@ -92,7 +92,7 @@ class Delivery:
         force = self._info.attempt > 1
         while True:
             try:
-                row = await self._host.store.get(self._run_id)
+                row = await self._service.store.get(self._run_id)
                 if row is None:
                     log.warning("Run %r is not in this worker's database. Is the server's another one?", self._run_id)
                 if row is None or row.status not in _ACTIVE:
@@ -101,7 +101,7 @@ class Delivery:
                 if force and await self._keeps_crashing(row):
                     times = self._station.max_crashes
                     reason = f"Its worker died {times} time(s) in a row with no call finishing. It may be the cause."
-                    await self._there(self._host.fail(self._run_id, reason))
+                    await self._there(self._service.fail(self._run_id, reason))
                     return
                 if force or not row.alive:
                     forced, force = force, False
@@ -119,10 +119,10 @@ class Delivery:
             log.warning("Run %r is for %r, not %s. Give each its own task queue.", row.run_id, row.member, served)
             raise self._give_back("This worker serves another member.", 1)
         self._runner = self._station.runners[row.member]
-        self._host = self._runner._host
+        self._service = service_of(self._runner)
         if row.status == "queued" and row.session_id is not None:
             # To wait here would hold a place that the run ahead of it may need.
-            store = self._host.store
+            store = self._service.store
             ahead = RunFilter(
                 session_id=row.session_id, statuses=("queued", "running"), managed=True, before=row.position
             )
@@ -173,7 +173,7 @@ class Delivery:
     async def _run(self, force: bool, stop: asyncio.Event) -> bool:
         """On the runs' event loop. A run's own failure is in its journal, and is nothing for Temporal to retry."""
         try:
-            attempt = await self._host.take(self._run_id, force=force)
+            attempt = await self._service.take(self._run_id, force=force)
             if attempt is None:
                 return False
             stopping = asyncio.ensure_future(stop.wait())
@@ -187,7 +187,7 @@ class Delivery:
         except (RunError, NotFoundError):
             pass
         except Exception as error:  # it would go the same way on every worker
-            row = await self._host.store.get(self._run_id)
+            row = await self._service.store.get(self._run_id)
             if row and row.status in _ACTIVE and not row.alive and not stop.is_set():
-                await self._host.fail(self._run_id, f"{type(error).__name__}: {error}")
+                await self._service.fail(self._run_id, f"{type(error).__name__}: {error}")
         return False

@@ -14,7 +14,7 @@ from temporalio import activity
 from temporalio.client import Client
 
 from retinue.core.errors import ConfigError, RetinueError
-from retinue.engine.runner import Runner
+from retinue.engine.runner import Runner, service_of
 from retinue.stores.base import RunFilter
 from retinue.stores.memory import MemoryStore
 from retinue.stores.sql.columns import unpack
@@ -37,10 +37,10 @@ class _Queue(NamedTuple):
 def _by_queue(runners: list[Runner[Any]]) -> list[_Queue]:
     queues: dict[tuple[str, str, str], _Queue] = {}
     for runner in runners:
-        temporal = runner._host.workers if isinstance(runner, Runner) else None
+        temporal = service_of(runner).workers if isinstance(runner, Runner) else None
         if not isinstance(temporal, Temporal) or runner.member is None:
             raise ConfigError("A Worker needs a Runner(member, db=..., workers=Temporal(...)).")
-        if isinstance(runner._host.store, MemoryStore):
+        if isinstance(service_of(runner).store, MemoryStore):
             raise ConfigError("A Worker needs a db that other processes share, such as a postgresql:// URL.")
         name = temporal._queue(runner.member.name)
         queue = queues.setdefault((temporal.address, temporal.namespace, name), _Queue(temporal, name, {}))
@@ -84,7 +84,7 @@ class Worker:
     async def run_async(self) -> None:
         """Work until `stop()`, or until cancelled. The runs use this event loop."""
         for runner in self._runners:
-            await runner._host.store.runs(RunFilter(), 1)  # a wrong db is reported now, not by every run
+            await service_of(runner).store.runs(RunFilter(), 1)  # a wrong db is reported now, not by every run
         clients = [await queue.temporal._client() for queue in self._queues]
         loop = asyncio.get_running_loop()
         ended: Future[None] = Future()
@@ -194,7 +194,7 @@ class Worker:
         while True:
             for runner in self._runners:
                 try:
-                    await runner._host.recover()
+                    await service_of(runner).recover()
                 except RetinueError as error:
                     log.warning("%s", error)
             await asyncio.sleep(_RECOVER_SECONDS)

@@ -9,12 +9,14 @@ from typing import Any
 from retinue.core.errors import ReplayError, RunError
 from retinue.core.messages import ModelRequest, ModelResponse
 from retinue.core.pauses import Request
-from retinue.engine.activity import Activity
 from retinue.engine.blocking import block_on
-from retinue.engine.checks import check_tree
-from retinue.engine.result import RunResult
-from retinue.engine.runner import Runner
-from retinue.engine.state import Write
+from retinue.engine.execution.checks import check_tree
+from retinue.engine.execution.plugins import Plugin
+from retinue.engine.format.writes import Write
+from retinue.engine.reading.result import RunResult
+from retinue.engine.runner import Runner, service_of
+from retinue.engine.steps.model_call import choose_model
+from retinue.engine.steps.step import Step
 from retinue.models.calling import get_reply
 from retinue.testing.dying_store import Crashed, DyingStore
 from retinue.testing.recording import Address, StandIn, address_of, twin
@@ -44,7 +46,7 @@ def crash_test(
     return block_on(test.run())
 
 
-class _CrashTest:
+class _CrashTest(Plugin):
     def __init__(
         self,
         runner: Runner[Any],
@@ -58,11 +60,12 @@ class _CrashTest:
         self.dependencies, self.metadata = dependencies, metadata
         self.replies: dict[Address, ModelResponse] = {}
         self.outcomes: dict[Address, tuple[Any, list[Write]]] = {}
-        self.running: set[Activity] = set()
+        self.running: set[Step] = set()
+        self.model = StandIn(self._reply)
 
     async def run(self) -> int:
-        host = self.runner._host
-        check_tree(host.require_member(), host.settings.model, host.settings.models)
+        service = service_of(self.runner)
+        check_tree(service.require_member(), service.settings.model, service.settings.models)
         store = DyingStore(None)
         expected, effects = await self._trial(store)
         count, problems = len(await store.read(_RUN_ID)), []
@@ -89,50 +92,49 @@ class _CrashTest:
     async def _trial(self, store: DyingStore) -> tuple[RunResult[Any], Counter[str]]:
         self.effects.clear()
         self.outcomes.clear()
-        async with twin(self.runner, store, StandIn(self._reply), self._effect) as runner:
-            step = runner.run_async(self.input, run_id=_RUN_ID, dependencies=self.dependencies, metadata=self.metadata)
+        async with twin(self.runner, store, self) as runner:
+            going = runner.run_async(self.input, run_id=_RUN_ID, dependencies=self.dependencies, metadata=self.metadata)
             answers: dict[str, Any] = {}
             while True:
                 with contextlib.suppress(RunError, Crashed):
-                    await step
+                    await going
                 result = await runner.get_async(_RUN_ID)
                 if result.status != "interrupted":
                     asked = [request for request in result.pending if self.answer or request.kind == "in_doubt"]
                     answers = {r.id: r.kind == "in_doubt" or (self.answer and self.answer(r)) for r in asked}
                     if not answers:
                         return result, Counter(map(repr, self.effects))
-                step = runner.resume_async(_RUN_ID, answers=answers, dependencies=self.dependencies)
+                going = runner.resume_async(_RUN_ID, answers=answers, dependencies=self.dependencies)
 
-    async def _reply(self, activity: Activity, request: ModelRequest) -> ModelResponse:
-        if (address := address_of(activity)) not in self.replies:
-            scope = activity.scope
-            history = getattr(scope.member, "history", None) if address[-1].startswith("~summary") else None
-            model = self.runner._host.settings.models.get((history and history.model) or scope.model, scope.member.name)
+    async def _reply(self, step: Step, request: ModelRequest) -> ModelResponse:
+        if (address := address_of(step)) not in self.replies:
+            history = getattr(step.frame.member, "history", None) if address[-1].startswith("~summary") else None
+            model = await choose_model(step, history and history.model)
             self.replies[address] = await get_reply(model, request, None)
         return self.replies[address]
 
-    async def _effect(self, activity: Activity, function: Callable[[], Awaitable[Any]]) -> Any:
+    async def call_function(self, step: Step, call: Callable[[], Awaitable[Any]]) -> Any:
         """An in-doubt call is settled as someone who had checked would: it runs again only if it had not finished."""
-        address, past = address_of(activity), activity.past
-        if past and address in self.outcomes and f"~doubt{past.starts}" in past.children:
-            activity.tree.state.undo(activity.writes or [])  # a `before_tool` hook's, which the outcome has too
-            (result, writes), stored = self.outcomes[address], {write.tick for write in past.writes()}
-            activity.writes = [write for write in writes if write.tick not in stored]
-            activity.tree.state.replay([*past.writes(), *activity.writes])
+        address, recorded = address_of(step), step.recorded
+        if recorded and address in self.outcomes and f"~doubt{recorded.starts}" in recorded.children:
+            step.execution.state.undo(step.writes or [])  # a `before_tool` hook's, which the outcome has too
+            (result, writes), stored = self.outcomes[address], {write.tick for write in recorded.writes()}
+            step.writes = [write for write in writes if write.tick not in stored]
+            step.execution.state.replay([*recorded.writes(), *step.writes])
             return result
-        self.running.add(activity)
+        self.running.add(step)
         try:
-            result = await function()
+            result = await call()
         finally:
-            self.running.discard(activity)
+            self.running.discard(step)
         # Its inner steps' writes are kept too, as a crash may lose them.
-        inner = activity.tree.journal.index().find(activity.scope.run_id, activity.key).writes()
-        self.outcomes[address] = result, [*inner, *(activity.writes or ())]
+        inner = step.execution.journal.index().find(step.frame.run_id, step.key).writes()
+        self.outcomes[address] = result, [*inner, *(step.writes or ())]
         return result
 
     async def _linger(self) -> None:
         """Let the calls in flight finish, as half of one could not be told from a fault."""
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(_LINGER_SECONDS):
-                while any(not activity.children for activity in self.running):
+                while any(not step.children for step in self.running):
                     await asyncio.sleep(0.001)

@@ -36,6 +36,8 @@ class Tool:
     timeout: float | None = None
     # It has no effect of its own and only calls `ctx`, so it is resumed and is never in doubt.
     delegates: bool = field(default=False, repr=False)
+    # The member that a call of it runs. `invoke` then only gives that member's input.
+    member: Any = field(default=None, repr=False)
     function: Callable[..., Any] | None = field(default=None, repr=False)
     # Set on a method that has no object yet. Given the object, or None, and its class, it makes the usable tool.
     bind: Callable[[Any, Any], "Tool | None"] | None = field(default=None, repr=False)

@@ -6,6 +6,8 @@ import typing
 from functools import cache
 from typing import Any
 
+from retinue.core.classes import remember
+from retinue.core.errors import ConfigError
 from retinue.core.validation import adapter
 from retinue.tools.arguments import answer_as_meant
 
@@ -96,3 +98,15 @@ class ObjectSchema:
             return answer_as_meant(data, self.schema, self.schema)
         inner = data[self.wrapper] if isinstance(data, dict) and list(data) == [self.wrapper] else data
         return answer_as_meant(inner, self.schema["properties"][self.wrapper], self.schema)
+
+
+def object_schema(owner: str, what: str, annotation: Any, wrapper: str) -> ObjectSchema:
+    try:
+        schema = ObjectSchema(annotation, wrapper)
+    except TypeError as error:
+        raise ConfigError(
+            f"{owner}: its {what} has no JSON schema ({error}). Use a dataclass or a pydantic model."
+        ) from error
+    if isinstance(annotation, type):
+        remember(annotation)
+    return schema

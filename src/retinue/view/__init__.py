@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeVar, overload
 from retinue.core.errors import ConfigError
 
 if TYPE_CHECKING:
-    from retinue.engine.result import RunResult
+    from retinue.engine.reading.result import RunResult
     from retinue.engine.streams import AsyncStream, Stream
 
 __all__ = ["watch"]

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from retinue.core.errors import ConfigError
 
 if TYPE_CHECKING:
-    from retinue.engine.member import Member
+    from retinue.member import Member
 
 __all__ = ["load"]
 

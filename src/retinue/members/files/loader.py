@@ -9,7 +9,7 @@ from typing import Any
 
 from retinue.core.errors import ConfigError
 from retinue.core.limits import Limits
-from retinue.engine.member import Member
+from retinue.member import Member
 from retinue.members.agent import Agent
 from retinue.members.files import fields, foreign, options, python, toolbox
 from retinue.members.files.parts import PARTS

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from retinue.engine.member import Member
+from retinue.member import Member
 from retinue.textfiles.settings import Setting, each
 from retinue.tools.toolset import Toolset
 

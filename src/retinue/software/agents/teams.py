@@ -4,7 +4,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from retinue import Context, Member, load, workflow
+from retinue.core.context import Context
+from retinue.member import Member
+from retinue.members.files import load
+from retinue.members.workflow import workflow
 from retinue.tools.workspace import diff
 
 

@@ -1,0 +1,5 @@
+"""Retinue's logger."""
+
+import logging
+
+log = logging.getLogger("retinue")

@@ -1,0 +1,1 @@
+"""The `ctx` objects that users get: thin fronts over a step."""

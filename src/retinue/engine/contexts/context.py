@@ -1,0 +1,181 @@
+"""The `ctx` of tools, hooks and workflows. `retinue.Context` says what each of its names means."""
+
+import asyncio
+import hashlib
+from collections.abc import Callable, Iterable
+from functools import partial
+from typing import Any
+
+from retinue.core.context import Callee, current_step
+from retinue.core.errors import ConfigError, RunError
+from retinue.core.events import CustomEvent
+from retinue.core.jsonio import dumps
+from retinue.core.limits import is_number
+from retinue.core.messages import Message
+from retinue.core.objects import Unstorable
+from retinue.core.usage import Usage
+from retinue.core.values import to_json
+from retinue.engine.execution.checks import check_tree
+from retinue.engine.execution.settings import Runnable, is_member
+from retinue.engine.format import keys
+from retinue.engine.steps.from_code import call_member, map_member, next_segment, note_raised, take_steps
+from retinue.engine.steps.functions import run_function
+from retinue.engine.steps.requests import ask_person
+from retinue.engine.steps.step import Step
+from retinue.engine.tasks import call_from_thread
+from retinue.tools.callables import function_name, unbound
+
+
+class StepContext:
+    __slots__ = ("_step",)
+
+    def __init__(self, step: Step) -> None:
+        self._step = step
+
+    def __repr__(self) -> str:
+        return f"Context(path={self.path!r}, run_id={self.run_id!r})"
+
+    @property
+    def run_id(self) -> str:
+        return self._step.frame.run_id
+
+    @property
+    def root_run_id(self) -> str:
+        return self._step.execution.row.run_id
+
+    @property
+    def path(self) -> tuple[str, ...]:
+        return self._step.frame.path
+
+    @property
+    def session_id(self) -> str | None:
+        return self._step.execution.row.session_id
+
+    @property
+    def user_id(self) -> str | None:
+        return self._step.execution.row.user_id
+
+    @property
+    def metadata(self) -> dict[str, Any] | None:
+        return self._step.execution.metadata
+
+    @property
+    def dependencies(self) -> Any:
+        return self._step.frame.dependencies
+
+    @property
+    def state(self) -> dict[str, Any]:
+        return self._area("state")
+
+    @property
+    def scratch(self) -> dict[str, Any]:
+        return self._area("scratch")
+
+    def _area(self, name: str) -> dict[str, Any]:
+        state = self._step.execution.state
+        if current_step.get() is None:
+            state.note_thread(self._step)
+        area: dict[str, Any] = dict.__getitem__(state.root, name)
+        return area
+
+    @property
+    def db(self) -> Any:
+        return self._step.execution.environment.store
+
+    @property
+    def history(self) -> tuple[Message, ...]:
+        return tuple(earlier.messages) if (earlier := self._step.frame.earlier) else ()
+
+    @property
+    def usage(self) -> Usage:
+        return self._step.frame.tallies[0].usage()
+
+    @property
+    def read_only(self) -> bool:
+        return self._step.frame.read_only
+
+    @property
+    def idempotency_key(self) -> str:
+        created = self._step.execution.row.created  # the id of a deleted run may be used again
+        return hashlib.blake2b(dumps([self.run_id, created, self._step.key]), digest_size=16).hexdigest()
+
+    def _running_step(self) -> Step:
+        """The step whose code is running. It may not be our own: a step's function can use its workflow's `ctx`."""
+        current: Step | None = current_step.get()
+        return current if current and current.frame is self._step.frame else self._step
+
+    def _parent(self) -> Step:
+        """The step beneath which a new one goes."""
+        if asyncio._get_running_loop() is not self._step.execution.loop:
+            raise ConfigError(
+                "ctx.call, ctx.map, ctx.step and ctx.ask can be awaited only in an async tool or workflow."
+            )
+        return self._running_step()
+
+    def _checked(self, member: object) -> Runnable[Any]:
+        """A member that a workflow calls may be seen here for the first time."""
+        if not is_member(member):
+            raise ConfigError(f"ctx.call takes a member, not {member!r}. For a function, use ctx.step.")
+        execution, frame = self._step.execution, self._step.frame
+        key = id(member), id(frame.model), frame.has_cost_limit
+        if key not in execution.done_once and not execution.stand_in:
+            check_tree(member, frame.model, execution.settings.models, priced=frame.has_cost_limit)
+            execution.done_once[key] = member  # kept, so that the id stays its own
+        return member
+
+    async def call(self, member: Callee[Any], input: object, *, key: str | None = None) -> Any:
+        parent, callee = self._parent(), self._checked(member)
+        segment = next_segment(parent, keys.call_identity(callee.name, key, input))
+        return await take_steps(parent, [segment], partial(call_member, parent, segment, callee, input))
+
+    async def map(self, member: Callee[Any], inputs: Iterable[object], *, concurrency: int | None = None) -> list[Any]:
+        if concurrency is not None and not is_number(concurrency, least=1):
+            raise ConfigError(f"ctx.map(concurrency={concurrency!r}): give a whole number of at least 1.")
+        parent, callee, inputs = self._parent(), self._checked(member), list(inputs)
+        segments = [next_segment(parent, keys.call_identity(callee.name, None, input)) for input in inputs]
+        work = partial(map_member, parent, segments, callee, inputs, concurrency)
+        return await take_steps(parent, segments, work) if inputs else []
+
+    async def step(
+        self, function: Callable[..., Any], /, *args: Any, key: str | None = None, idempotent: bool = False
+    ) -> Any:
+        if not callable(function):
+            raise ConfigError(f"ctx.step takes a function and its arguments, not {function!r}.")
+        parent = self._parent()
+        segment = next_segment(parent, keys.step_identity(function_name(function), key, *unbound(function, args)[1:]))
+        try:
+            return await take_steps(
+                parent, [segment], partial(run_function, parent, segment, function, args, idempotent)
+            )
+        except RunError as error:
+            note_raised(parent, segment, error)
+            if type(error) is not RunError or not isinstance(error.__cause__, Exception) or error.path != self.path:
+                raise
+            cause = error.__cause__
+        raise cause  # as a call of the function itself would
+
+    async def ask(self, question: str, *, key: str | None = None) -> Any:
+        if not isinstance(question, str):
+            raise ConfigError(f"ctx.ask takes text, not a {type(question).__name__}.")
+        parent = self._parent()
+        segment = next_segment(parent, keys.question_identity(question, key))
+        asking = partial(ask_person, parent, segment, "question", tool=parent.tool_name, question=question)
+        return (await take_steps(parent, [segment], asking)).value
+
+    def emit(self, name: str, data: object = None) -> None:
+        try:
+            data = to_json(data)
+        except Unstorable as error:
+            raise TypeError(f"The data of ctx.emit({name!r}) cannot be stored: {error}.") from None
+        if asyncio._get_running_loop() is (loop := self._step.execution.loop):
+            _emit(self._running_step(), str(name), data)
+        else:
+            call_from_thread(loop, _emit, self._running_step(), str(name), data)
+
+
+def _emit(step: Step, name: str, data: object) -> None:
+    run = step
+    while run.key and run.parent:
+        run = run.parent
+    if not (run.stopped or step.execution.stopping):
+        step.emit_once(step.numbered(keys.event_identity(name) + step.key_suffix), CustomEvent, name=name, data=data)

@@ -1,0 +1,1 @@
+"""What all the steps of one attempt share."""

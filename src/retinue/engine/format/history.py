@@ -1,0 +1,88 @@
+"""What a run adds to its session's conversation."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from retinue.core import events as e
+from retinue.core.jsonio import as_text
+from retinue.core.messages import Message
+from retinue.engine.format import keys
+from retinue.engine.format.conversation import Conversation, opening
+from retinue.engine.format.inputs import said_instead
+from retinue.engine.format.records import KINDS_WITH_CONVERSATION, Record, read_request
+from retinue.stores.base import RunRow
+
+_WORK = (
+    e.ModelCallStartedEvent,
+    e.ToolCallStartedEvent,
+    e.StepStartedEvent,
+    e.InputRequestedEvent,
+    e.RunCompletedEvent,
+)
+
+
+def append_run_to_history(
+    conversation: Conversation, row: RunRow, records: Sequence[Record], *, ended: bool = True
+) -> None:
+    """Add a root run's part to its session's conversation. What a guardrail stopped stays out of it."""
+    own = {record.event.step: record for record in records if record.event.run_id == row.run_id}
+    passed = keys.BEFORE_RUN in own and isinstance(own[keys.BEFORE_RUN].event, e.StepCompletedEvent)
+    if not records or (keys.GUARDED in own and not passed):
+        return
+    if ended and not any(isinstance(record.event, _WORK) for record in records):
+        return  # nothing acted on its input, and a guardrail may not have passed it
+    request = read_request(row.request)
+    *before, said = opening(request.input, request.shape)
+    for message in [*before, said_instead(own.get(keys.BEFORE_RUN)) or said]:
+        conversation.add(message)
+    speakers = {row.run_id}
+    for record in records:
+        if record.joins == "shares" and record.event.parent_run_id == row.run_id:
+            speakers.add(record.event.run_id)
+    conversation.absorb(record for record in records if record.event.run_id in speakers)
+    if request.kind not in KINDS_WITH_CONVERSATION and keys.CONVERSATION not in own:
+        conversation.messages += _exchanges(records)
+    if ended:
+        conversation.close()
+        last, answered = records[-1].event, conversation.messages[-1].role == "assistant"
+        if not answered and isinstance(last, e.RunCompletedEvent) and last.output not in (None, ""):
+            conversation.add(Message("assistant", as_text(last.output), row.member))
+        conversation.messages += [Message("user", text) for _, text in unread_messages(records)]
+
+
+def _exchanges(records: Iterable[Record]) -> Iterator[Message]:
+    """What a person was asked, replied and sent, for a run that keeps no conversation of its own."""
+    asked: set[str] = set()
+    for record in records:
+        event = record.event
+        if type(event) is e.InputRequestedEvent and event.request.question:
+            asked.add(event.request.id)
+            yield Message("assistant", event.request.question, event.path[-1])
+        elif type(event) is e.InputAnsweredEvent and event.request_id in asked:
+            yield Message("user", as_text(event.value))
+        elif type(event) is e.MessageEvent and record.shape:
+            yield event.message
+
+
+def unread_messages(records: Iterable[Record]) -> list[tuple[str, str]]:
+    """The messages that were sent in mid-run and that no agent has taken, each with its id."""
+    waiting: dict[str, str] = {}
+    for record in records:
+        event = record.event
+        if type(event) is e.StepCompletedEvent and event.step.startswith(keys.RECEIVED):
+            waiting[event.name] = event.result
+        elif type(event) is e.MessageEvent and record.shape:
+            waiting.pop(record.shape, None)
+    return list(waiting.items())
+
+
+@dataclass
+class SessionView:
+    """A session as a run finds it. It is never changed once made, so runs on any thread can share it."""
+
+    conversation: Conversation = field(default_factory=Conversation)
+    state: dict[str, Any] = field(default_factory=dict)
+    holders: dict[str, str] = field(default_factory=dict)  # by root member: who it last handed off to
+    turns: int = 0
+    revision: str = ""

@@ -1,0 +1,1 @@
+"""Reading stored runs and sessions."""

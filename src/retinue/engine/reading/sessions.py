@@ -1,0 +1,74 @@
+"""A session's history and state, built from the journals of its runs."""
+
+import threading
+from collections import OrderedDict
+from collections.abc import Iterable, Sequence
+
+from retinue.core.values import copy_json
+from retinue.engine.format.history import SessionView, append_run_to_history
+from retinue.engine.format.records import Record, decode, read_turn
+from retinue.engine.format.writes import apply
+from retinue.stores.base import RunRow, SessionRow, Store
+
+CACHED_SESSIONS = 256
+
+
+class Sessions:
+    """Keeps recent sessions, so that a turn reads only the turns that it has not seen."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._recent: OrderedDict[str, SessionView] = OrderedDict()
+        self._lock = threading.Lock()
+
+    async def view(self, session: SessionRow) -> SessionView:
+        view = self._recent.get(session.session_id)
+        if view is None or view.revision != session.revision or view.turns > session.turns:
+            view = SessionView(revision=session.revision)
+        if view.turns < session.turns:
+            view = await self._extend(view, session.session_id)
+        self._keep(session.session_id, view)
+        return view
+
+    def add_turn(self, before: SessionView, row: RunRow, records: Sequence[Record], turn: bytes) -> None:
+        """A run here has closed, so the next turn need not read it back."""
+        if row.session_id is not None and self._recent.get(row.session_id) is before:
+            self._keep(row.session_id, _extended(before, [(turn, row, records)]))
+
+    def _keep(self, session_id: str, view: SessionView) -> None:
+        with self._lock:
+            self._recent[session_id] = view
+            self._recent.move_to_end(session_id)
+            if len(self._recent) > CACHED_SESSIONS:
+                self._recent.popitem(last=False)
+
+    async def before(self, row: RunRow, turn: int | None = None, *, journals: bool = True) -> SessionView:
+        """The session as a run found it: after `turn` turns, or after all of them."""
+        if row.session_id is None:
+            return SessionView()
+        return await self._extend(SessionView(), row.session_id, turn, journals)
+
+    async def _extend(
+        self, old: SessionView, session_id: str, stop: int | None = None, journals: bool = True
+    ) -> SessionView:
+        turns = (await self._store.turns(session_id, old.turns, journals=journals))[:stop]
+        return _extended(old, ((turn.data, row, decode(row, entries) if row else ()) for turn, row, entries in turns))
+
+    def forget(self) -> None:
+        with self._lock:
+            self._recent.clear()
+
+
+def _extended(old: SessionView, turns: Iterable[tuple[bytes, RunRow | None, Sequence[Record]]]) -> SessionView:
+    view = SessionView(old.conversation.copy(), old.state, old.holders, old.turns, old.revision)
+    for stored, row, records in turns:
+        turn = read_turn(stored)
+        if turn.changes and view.state is old.state:
+            view.state = copy_json(old.state)
+        for write in turn.changes:
+            apply(view.state, write)
+        view.holders = {**view.holders, **turn.holders}
+        view.turns += 1
+        if row and records:
+            append_run_to_history(view.conversation, row, records)
+    return view

@@ -1,0 +1,1 @@
+"""Matching a running program to the journal of its earlier attempts."""

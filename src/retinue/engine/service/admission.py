@@ -1,0 +1,230 @@
+"""The ways into a run: `begin`, `resume`, `fork` and `take_over`.
+
+Each gets the run's *lease*, which is the right to write its journal, and then its session's turn. From there they all
+go the same way, through `_proceed`.
+"""
+
+import asyncio
+import contextlib
+from collections.abc import Mapping
+from typing import Any
+
+from retinue.core.errors import BusyError, ConfigError, ReplayError, RetinueError
+from retinue.core.events import detached
+from retinue.core.jsonio import dumps
+from retinue.engine.budget import Bounds
+from retinue.engine.execution.checks import check_tree
+from retinue.engine.execution.execution import Environment
+from retinue.engine.execution.journal import Journal
+from retinue.engine.execution.plugins import Workers
+from retinue.engine.execution.settings import Runnable
+from retinue.engine.format.inputs import answer_in, read_input
+from retinue.engine.format.records import Record, RunRequest, read_outcome, read_request
+from retinue.engine.reading.following import follow, is_active, until_settled
+from retinue.engine.reading.reader import RunReader, session_of_request
+from retinue.engine.reading.result import RunResult
+from retinue.engine.replay.index import Index
+from retinue.engine.service.answers import answer_records
+from retinue.engine.service.attempt import Attempt
+from retinue.engine.service.endings import close_run, give_back, holding
+from retinue.engine.service.forks import copy_of, detach, entries_until
+from retinue.engine.service.turns import Turns, check_can_resume
+from retinue.stores.base import Ending, Entry, Lease, RunRow, SessionRow
+
+Result = RunResult[Any]
+
+
+class Admission:
+    def __init__(
+        self, member: Runnable[Any], environment: Environment, reader: RunReader, workers: Workers | None
+    ) -> None:
+        self.member, self._settings, self._store = member, environment.settings, environment.store
+        self._reader, self._workers, self._turns = reader, workers, Turns(member, environment, reader)
+        self.managed = workers is not None  # something will take up its background runs if their owner dies
+        self._checked: set[bool] = set()
+
+    def check(self, bounds: Bounds) -> None:
+        """Raises ConfigError if the member could not run under these limits."""
+        priced = bounds.get("cost", self._settings.bounds.get("cost")) is not None
+        if priced not in self._checked and not self._settings.plugins:  # which may stand in for the models
+            check_tree(self.member, self._settings.model, self._settings.models, priced=priced)
+            self._checked.add(priced)
+
+    async def begin(
+        self, attempt: Attempt, row: RunRow, request: RunRequest, entries: tuple[Entry, ...] = ()
+    ) -> Result:
+        """A new run, or with `entries` a fork."""
+        for_workers = attempt.background and self._workers is not None
+        if row.session_id is None and not for_workers:
+            row.status = "running"
+        own = not for_workers or row.session_id is not None
+        lease = await self._store.create(row, own=own, entries=entries, eager=True)
+        if isinstance(lease, RunRow):
+            return await self._rejoin(attempt, await self._reader.find(row.run_id, row.user_id, strictly=True))
+        if lease is None:
+            return await self._dispatch(row)
+        async with holding(lease):
+            records = await self._reader.records(lease.row) if entries else []
+            return await self._proceed(attempt, lease, request, records, is_new=True)
+
+    async def fork(self, attempt: Attempt, source: str, at: int, user_id: str | None, bounds: Bounds) -> Result:
+        row = await self._reader.find(source, user_id)
+        request = check_can_resume(self.member, self._settings, attempt, row)
+        entries = entries_until(at, row, await self._store.read(row.run_id))
+        request.limits = {**request.limits, **bounds}
+        detach(request, await self._reader.session_of(row))
+        return await self.begin(attempt, copy_of(row, attempt.run_id, request), request, entries)
+
+    async def resume(
+        self, attempt: Attempt, run_id: str, user_id: str | None, answers: Mapping[str, Any], bounds: Bounds
+    ) -> Result:
+        row = await self._reader.find(run_id, user_id)
+        attempt.run_id = row.run_id
+        if row.closed:
+            if row.status == "failed" or (answers and row.status == "cancelled"):
+                raise ConfigError(
+                    f"The run {row.run_id!r} is {row.status} and closed, so it cannot go on. Fork it, or start anew."
+                )
+            if answers:  # a denial that comes too late must not look as if it had been heeded
+                answer_records(Index().catch_up(await self._reader.records(row)), 0, answers)
+            return await self._reader.result_of(row)
+        check_can_resume(self.member, self._settings, attempt, row)
+        if row.managed and is_active(row) and self.managed:
+            raise BusyError(f"The run {row.run_id!r} is already {row.status}.")
+        lease = await self._store.claim(row.run_id, status="running")
+        if lease.row.closed:
+            await give_back(lease)
+            return await self.resume(attempt, run_id, user_id, answers, bounds)
+        async with holding(lease):
+            request = read_request(lease.row.request)  # another resume may have changed its limits meanwhile
+            request.limits = {**request.limits, **bounds}
+            return await self._answer(attempt, lease, request, answers)
+
+    async def take_over(self, attempt: Attempt, lease: Lease) -> Result:
+        """Go on with a run that a server or a worker has claimed."""
+        async with holding(lease):
+            try:
+                request = check_can_resume(self.member, self._settings, attempt, lease.row)
+                self.check(request.limits)
+            except (ConfigError, ReplayError) as error:
+                return await close_run(self._reader, lease, attempt.publish, error, resumable=True)
+            return await self._proceed(attempt, lease, request, await self._reader.records(lease.row))
+
+    async def _rejoin(self, attempt: Attempt, row: RunRow) -> Result:
+        """The run id is taken, so this is a retry of the call that took it."""
+        attempt.run_id = row.run_id
+        if row.member != self.member.name:
+            raise ConfigError(f"The id {row.run_id!r} is taken by a run of {row.member!r}. Choose another run_id.")
+        if row.status in ("queued", "running") and not is_active(row):
+            with contextlib.suppress(BusyError):
+                return await self.resume(attempt, row.run_id, None, {}, {})
+        if not (attempt.background or attempt.stop_as):
+            watching = asyncio.create_task(self._watch(attempt, row))
+            attempt.wake = watching.cancel  # it is someone else's run, so a cancel ends only the watching
+            try:
+                await asyncio.wait([watching])
+            finally:
+                watching.cancel()
+            if not watching.cancelled():
+                watching.result()
+            row = await self._reader.find(row.run_id)
+        return await self._reader.result_of(row)
+
+    async def _watch(self, attempt: Attempt, row: RunRow) -> None:
+        if stream := attempt.reader:
+            async with contextlib.aclosing(follow(self._store, row, 0, self._reader.running_here)) as events:
+                async for event in events:
+                    stream.put(event)
+                    await stream.room()
+        await until_settled(self._store, row, self._reader.running_here)
+
+    async def _dispatch(self, row: RunRow) -> Result:
+        if self._workers:
+            await self._workers._dispatch(row.run_id, row.epoch, row.member)
+        return await self._reader.get(row.run_id)
+
+    async def _answer(
+        self,
+        attempt: Attempt,
+        lease: Lease,
+        request: RunRequest,
+        answers: Mapping[str, Any],
+        reply: Lease | None = None,
+    ) -> Result:
+        """Store the answers, and go on. `reply` is the lease on a new run whose message turned out to be the answer."""
+        records = await self._reader.records(lease.row)
+        journal = Journal(lease, records, lambda _: None)
+        seen = journal.seq
+        for record in (added := answer_records(journal.index(), seen, answers)):
+            journal.add(record)
+        await journal.commit()
+        if journal.error:
+            raise journal.error
+        if reply:  # whoever follows it goes on with this run, from where it was answered
+            await reply.release(Ending(status="completed", alias=lease.row.run_id, outcome=dumps(seen), close=True))
+        for record in added:
+            attempt.publish(detached(record.event))
+        if attempt.background and (self._workers or (self.managed and not lease.row.managed)):
+            await lease.release(Ending(status="queued", request=dumps(request), managed=True))
+            if self._workers:
+                return await self._dispatch(lease.row)
+            lease = await self._store.claim(lease.row.run_id, status="running")
+        async with holding(lease):
+            return await self._proceed(attempt, lease, request, records)
+
+    async def _proceed(
+        self, attempt: Attempt, lease: Lease, request: RunRequest, records: list[Record], *, is_new: bool = False
+    ) -> Result:
+        row, reader = lease.row, self._reader
+        for_workers = is_new and attempt.background and self._workers is not None
+        attempt.listen(lease)
+        turn: SessionRow | Lease | None = None
+        if row.session_id is not None:
+            try:
+                turn = await self._turns.take(attempt, lease, request, wait=not for_workers, managed=self.managed)
+                if is_new and not isinstance(turn, Lease) and self.member.input_type is not None:
+                    read_input(request.input, request.shape, self.member)  # only now is it known not to be a reply
+            except BaseException as error:
+                await self._refuse(attempt, lease, error, is_new)
+                raise
+        if isinstance(turn, Lease):
+            return await self._reply(attempt, turn, lease, request, is_new)
+        if for_workers:
+            await lease.release(Ending(status="queued"))
+            return await self._dispatch(row)
+        attempt.accept()
+        session = await reader.sessions.view(turn) if turn else session_of_request(request)
+        if attempt.stop_as == "cancelled":
+            return await close_run(reader, lease, attempt.publish)
+        if attempt.stop_as:
+            await lease.release(Ending(status="queued" if row.session_id and not turn else "running"))
+            return await reader.get(row.run_id)
+        reader.running_here.add(row.run_id)
+        try:
+            return await attempt.execute(self.member, lease, request, records, session, reader.sessions)
+        finally:
+            reader.running_here.discard(row.run_id)
+
+    async def _reply(self, attempt: Attempt, asking: Lease, reply: Lease, request: RunRequest, is_new: bool) -> Result:
+        """The new run's message answers a question of the session's paused run, which goes on in its place."""
+        attempt.run_id, attempt.metadata = asking.row.run_id, None
+        try:
+            async with holding(asking):
+                asked, question = read_request(asking.row.request), read_outcome(asking.row.outcome).pending[0]
+                asked.limits = {**asked.limits, **request.limits}
+                return await self._answer(attempt, asking, asked, {question.id: answer_in(request)}, reply)
+        except RetinueError as error:
+            if (row := await self._store.get(reply.row.run_id)) and not row.alias:
+                await self._refuse(attempt, reply, error, is_new)
+            raise
+
+    async def _refuse(self, attempt: Attempt, lease: Lease, error: BaseException, is_new: bool) -> None:
+        """A run could not get its session. If its caller is here to be told, it is as if it had never been made."""
+        with contextlib.suppress(RetinueError):
+            if is_new and attempt.has_caller:
+                await lease.release(Ending(status="cancelled", close=True))
+                await self._store.delete(run_id=lease.row.run_id)
+            elif not attempt.has_caller and isinstance(error, BusyError | ConfigError | ReplayError):
+                await close_run(self._reader, lease, attempt.publish, error)
+            else:
+                await give_back(lease)

@@ -1,0 +1,92 @@
+"""Acting on a stored run from outside, wherever it is running: sending to it, cancelling it and erasing it."""
+
+import asyncio
+import contextlib
+import os
+import time
+from collections.abc import Callable
+from datetime import timedelta
+from typing import Any
+
+from retinue.core.errors import BusyError, ConfigError, NotFoundError
+from retinue.core.events import Event
+from retinue.core.jsonio import dumps
+from retinue.engine.reading.following import PAGE, mailbox, until_settled
+from retinue.engine.reading.reader import RunReader
+from retinue.engine.reading.result import RunResult
+from retinue.engine.service.endings import close_run, give_back
+from retinue.stores.base import RunFilter, RunRow, run_topic
+
+_PATIENCE = 15.0  # seconds that a cancel or a message waits for an owner that may be frozen
+_OPEN = ("queued", "running", "paused")
+
+
+class Management:
+    def __init__(self, reader: RunReader, publish: Callable[[Event], None]) -> None:
+        self._reader, self._store, self._publish = reader, reader.store, publish
+
+    async def send(self, row: RunRow, text: str) -> None:
+        """Returns once the run's journal has the message."""
+        store, id, seen, deadline = self._store, os.urandom(8).hex(), 0, time.monotonic() + _PATIENCE
+        if row.alive and row.status == "running":
+            with mailbox(store, run_topic(row.run_id)) as box:
+                await store.signal(row.run_id, dumps(["message", row.epoch, id, text]))
+                while time.monotonic() < deadline:
+                    latest = await store.get(row.run_id)
+                    for entry in await store.read(row.run_id, seen):
+                        if id.encode() in entry.data:
+                            return
+                        seen = entry.seq
+                    if not (latest and latest.alive and latest.epoch == row.epoch):
+                        break
+                    await box.wait()
+        raise BusyError(f"The run {row.run_id!r} is not running, so it did not get the message. Send it as a new run.")
+
+    async def cancel(self, row: RunRow) -> RunResult[Any]:
+        deadline = time.monotonic() + _PATIENCE
+        while row.status in _OPEN:
+            try:
+                # An owner that has not answered by the deadline is frozen, and its next write will be refused.
+                lease = await self._store.claim(row.run_id, force=time.monotonic() > deadline)
+            except BusyError:
+                await self._store.signal(row.run_id, dumps(["cancel"]))
+                await until_settled(self._store, row, seconds=1.0)
+            else:
+                if lease.row.status in _OPEN:
+                    return await close_run(self._reader, lease, self._publish)
+                await give_back(lease)
+            row = await self._reader.find(row.run_id)
+        return await self._reader.result_of(row)
+
+    async def delete(
+        self, *, run_id: str | None = None, session_id: str | None = None, user_id: str | None = None
+    ) -> int:
+        count = await self._store.delete(run_id=run_id, session_id=session_id, user_id=user_id)
+        await self._forget(run_ids=[run_id] if run_id else [], session_id=session_id, user_id=user_id)
+        return count
+
+    async def prune(self, older_than: timedelta) -> int:
+        if not isinstance(older_than, timedelta) or older_than < timedelta(0):
+            raise ConfigError(f"older_than= takes a timedelta that is not negative, not {older_than!r:.40}.")
+        cutoff, erased = time.time() - older_than.total_seconds(), list[str]()
+        where = RunFilter(statuses=("completed", "failed", "cancelled"), updated_before=cutoff)
+        while page := await self._store.runs(where, PAGE):
+            for row in page:
+                with contextlib.suppress(BusyError, NotFoundError):  # it has been resumed or deleted meanwhile
+                    if row.session_id is not None and not row.closed:  # so that the session keeps what it wrote
+                        lease = await self._store.claim(row.run_id)
+                        if lease.row.epoch != row.epoch + 1:
+                            await give_back(lease)
+                            continue
+                        await close_run(self._reader, lease, self._publish)
+                    erased += [row.run_id] * await self._store.delete(run_id=row.run_id)
+            where.before = page[-1].position
+        await self._forget(run_ids=erased)
+        return len(erased)
+
+    async def _forget(self, **erased: Any) -> None:
+        """Drop the copies that are kept outside the store."""
+        from retinue.tools.baselines import erase_baselines
+
+        self._reader.sessions.forget()
+        await asyncio.to_thread(erase_baselines, self._store, **erased)

@@ -1,0 +1,1 @@
+"""The kinds of step, and the one path that they all take."""

@@ -1,0 +1,159 @@
+"""Steps that run a user's function: `ctx.step`, decisions, and what they share with tool calls."""
+
+import asyncio
+import inspect
+import re
+from collections.abc import Awaitable, Callable
+from functools import partial
+from typing import Any
+
+from retinue.core.classes import UnknownClass
+from retinue.core.context import Context
+from retinue.core.errors import ReplayError, RetinueError, ToolTimeoutError
+from retinue.core.events import InputAnsweredEvent, StepCompletedEvent, StepStartedEvent
+from retinue.core.objects import Unstorable
+from retinue.core.validation import explain
+from retinue.core.values import to_json
+from retinue.engine.format import keys
+from retinue.engine.format.outputs import freeze_output, restore_output
+from retinue.engine.format.records import Record
+from retinue.engine.steps.perform import perform
+from retinue.engine.steps.requests import ask_person
+from retinue.engine.steps.step import Step
+from retinue.engine.tasks import THREAD_GRACE, in_thread, wait_out
+from retinue.tools.callables import declared_type, function_name, unbound
+from retinue.tools.function import is_async
+
+_SECRET_KEYWORD = re.compile(r"(?i)(key|token|secret|passw(or)?d|credentials?|auth(orization)?|headers|cookies?)$")
+
+
+async def restored(step: Step, data: Any, shape: Any, annotation: Any = None) -> Any:
+    """A stored result, as its classes. If they have changed and no longer take it, the run stops."""
+    try:
+        return restore_output(data, shape, annotation)
+    except (UnknownClass, ValueError) as error:
+        cause = explain(error) if isinstance(error, ValueError) else error
+        message = f"A value stored in {' > '.join(step.frame.path)} no longer fits its type: {cause}."
+        await step.execution.halt(ReplayError(message))
+
+
+async def call_function(step: Step, function: Callable[..., Any], args: Any, timeout: float | None = None) -> Any:
+    """Call the function of a tool or of a `ctx.step`: a coroutine function here, and any other in a thread."""
+    call = partial(_call_in_time, step, function, args, timeout) if timeout else partial(_call, step, function, args)
+    for plugin in step.execution.plugins:
+        call = partial(plugin.call_function, step, call)
+    return await call()
+
+
+async def _call_in_time(step: Step, function: Callable[..., Any], args: Any, timeout: float) -> Any:
+    deadline = asyncio.timeout(timeout)
+    try:
+        async with deadline:
+            return await _call(step, function, args, deadline)
+    except TimeoutError:
+        if not deadline.expired():
+            raise
+    raise ToolTimeoutError(f"it gave no result within {timeout:g} s, and may still take effect")
+
+
+async def _call(step: Step, function: Callable[..., Any], args: Any, deadline: asyncio.Timeout | None = None) -> Any:
+    if is_async(function):
+        return await function(*args)
+    outcome = in_thread(function, *args)
+    try:
+        await asyncio.wait([outcome])
+    except asyncio.CancelledError:
+        if deadline and deadline.expired():
+            raise
+        # A thread cannot be killed. If it ends soon, its result is recorded, so the call is not left in doubt.
+        step.stop()
+        await wait_out([outcome], THREAD_GRACE)
+        if not outcome.done():
+            raise
+    result, error = outcome.result()
+    if error is not None:
+        raise RuntimeError("the function raised StopIteration") if isinstance(error, StopIteration) else error
+    return await result if inspect.isawaitable(result) else result
+
+
+async def resolve_unknown_outcome(step: Step, name: str, arguments: dict[str, Any]) -> InputAnsweredEvent | None:
+    """Asks about a call that started and has no result. Returns None if it is to run, or else the answer."""
+    recorded = step.recorded
+    if recorded is None or not recorded.in_doubt:
+        return None
+    segment = f"{keys.DOUBT}{recorded.starts}"
+    if step.execution.settings.in_doubt == "report" and not ((asked := step.recorded_child(segment)) and asked.done):
+        answer = InputAnsweredEvent(request_id="", approved=False)
+    else:
+        answer = await ask_person(step, segment, "in_doubt", tool=name, arguments=arguments)
+    if answer.approved:
+        return None
+    step.execution.state.replay(recorded.writes())
+    return answer
+
+
+def _shown_arguments(step: Step, function: Callable[..., Any], args: Any) -> dict[str, Any]:
+    """What a person needs to tell which call is in doubt. It is stored, so dependencies and keys are left out."""
+    given = {
+        id(value): name for name, value in step.frame.dependencies.items() if not isinstance(value, int | float | None)
+    }
+
+    def shown(value: object, keyword: str = "") -> Any:
+        if id(value) in given:
+            return f"<{given[id(value)]}>"
+        if _SECRET_KEYWORD.search(keyword):
+            return "<hidden>"
+        try:
+            return to_json(value)
+        except Unstorable:
+            return f"<{type(value).__name__}>"
+
+    _, args, keywords = unbound(function, args)
+    named = {"kwargs": {name: shown(value, name) for name, value in keywords.items()}} if keywords else {}
+    return {"args": [shown(arg) for arg in args], **named}
+
+
+async def run_function(parent: Step, segment: str, function: Callable[..., Any], args: Any, idempotent: bool) -> Any:
+    """A `ctx.step`. Raises RunError."""
+    name, inner = function_name(function), unbound(function)[0]
+    returns = declared_type(inner, getattr(inner, "__annotations__", {}).get("return"))
+
+    async def body(step: Step) -> Record:
+        step.label = f"the step {name!r} raised "
+        await step.wait_for_replay()
+        answer = None
+        if step.recorded and not idempotent:
+            answer = await resolve_unknown_outcome(step, name, _shown_arguments(step, function, args))
+        if answer is None:
+            step.started = True
+            step.execution.write(Record(step.event(StepStartedEvent, step.key, name=name)))
+            # Durable before it runs: after a crash, a start with no result is how we know to ask.
+            await step.execution.commit()
+            result = await call_function(step, function, args)
+            await step.finish_children()
+        elif answer.approved is None:
+            result = answer.value
+        else:
+            raise RetinueError(f"{name} was interrupted, and its outcome is unknown")
+        step.effect_unknown = True  # it has run, so if its result cannot be stored it must not simply run again
+        data, shape = freeze_output(result, f"The result of {name}")
+        restore_output(data, shape, returns)
+        return step.finish(Record(step.event(StepCompletedEvent, step.key, name=name, result=data), shape=shape))
+
+    record = await perform(parent, segment, body, policy=parent.frame.policy, repeatable=idempotent, catchable=True)
+    return await restored(parent, record.event.result, record.shape, returns)
+
+
+async def decide(parent: Step, segment: str, name: str, function: Callable[[Context], Awaitable[Any]]) -> Any:
+    """Journal a choice that has no effect of its own, so that a replay takes the same path. It is in no stream."""
+
+    async def body(step: Step) -> Record:
+        await step.wait_for_replay()
+        result = await function(step.context)
+        await step.finish_children()
+        data, shape = freeze_output(result, f"The result of {name}")
+        event = step.event(StepCompletedEvent, step.key, name=name, result=data)
+        return step.finish(Record(event, "private", shape))
+
+    record = await perform(parent, segment, body)
+    return await restored(parent, record.event.result, record.shape)

@@ -1,0 +1,216 @@
+"""One tool call: its arguments, approval, hooks and result, and what a failure of it does."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from msgspec.structs import replace
+
+from retinue.core import events as e
+from retinue.core.context import Context
+from retinue.core.errors import ConfigError, RunError, ToolError
+from retinue.core.files import File
+from retinue.core.hooks import invoke
+from retinue.core.limits import RAISE
+from retinue.core.messages import ToolCall
+from retinue.core.readonly import read_only
+from retinue.core.values import copy_json
+from retinue.engine.format import keys
+from retinue.engine.format.conversation import FAILED, UNKNOWN
+from retinue.engine.format.outputs import freeze_output
+from retinue.engine.format.records import Record
+from retinue.engine.steps.functions import call_function, decide, resolve_unknown_outcome, restored
+from retinue.engine.steps.member_run import run_member
+from retinue.engine.steps.perform import perform
+from retinue.engine.steps.requests import ask_person
+from retinue.engine.steps.step import Step
+from retinue.tools.base import Tool
+
+
+async def call_tool(
+    run: Step, segment: str, call: ToolCall, tool: Tool | None, unknown: Callable[[str], str]
+) -> Record:
+    """The record of the call's ToolCallCompletedEvent. `unknown` words the result if there is no such tool."""
+    try:
+        return await perform(
+            run,
+            segment,
+            partial(_execute, call=call, tool=tool, unknown=unknown),
+            policy=run.frame.policy,
+            enters=bool(tool and tool.delegates),
+            repeatable=bool(tool and _is_repeatable(tool)),
+        )
+    except RunError as error:
+        reported = run.apply_on_error(segment, error) == "report"
+        recorded = run.execution.journal.index().find(run.frame.run_id, segment)
+        result = f"This call failed: {error}" if reported else UNKNOWN if recorded.in_doubt else FAILED
+        event = run.event(
+            e.ToolCallCompletedEvent, segment, call_id=call.id, tool=call.name, result=result, status="failed"
+        )
+        return run.execution.write(Record(event))
+
+
+def _is_repeatable(tool: Tool) -> bool:
+    return tool.idempotent or tool.read_only or tool.delegates
+
+
+async def _execute(step: Step, call: ToolCall, tool: Tool | None, unknown: Callable[[str], str]) -> Record:
+    execution, recorded = step.execution, step.recorded
+    step.tool_name, step.label = call.name, f"the tool {call.name!r} failed with "
+    if recorded and recorded.draft:  # the tool has run, and only its `after_tool` hooks are left
+        execution.state.replay(recorded.writes())
+        execution.replay.stop_expecting_children(recorded)
+        await step.wait_for_replay()
+        return await _after(step, call, tool, await restored(step, recorded.draft.event.result, recorded.draft.shape))
+    if tool is None:
+        if recorded:
+            await execution.halt_on_mismatch(recorded)
+        return _finish(step, call, tool, unknown(call.name), "error")
+    try:
+        if call.malformed is not None:
+            raise ToolError("The arguments were not a JSON object. Send the call again.")
+        arguments = tool.parse(call.arguments)
+    except ToolError as mistake:
+        if recorded and (recorded.starts or recorded.children):
+            await execution.halt_on_mismatch(recorded)
+        return _finish(step, call, tool, str(mistake), "error")
+    if not _is_past_hooks(step, tool):
+        if recorded and tool.delegates:
+            execution.replay.stop_expecting_children(recorded)  # they are its hooks' steps, which will run again
+        await step.wait_for_replay()
+    if (tool.requires_approval or step.recorded_child(keys.APPROVAL)) and (
+        denial := await _denial(step, call, tool, arguments)
+    ):
+        return _finish(step, call, tool, denial, "denied")
+    if (
+        recorded
+        and not _is_repeatable(tool)
+        and (answer := await resolve_unknown_outcome(step, call.name, call.arguments))
+    ):
+        if answer.approved is False:
+            return _finish(step, call, tool, UNKNOWN, "unknown")
+        return await _conclude(step, call, tool, answer.value)
+    try:
+        result = await _invoke(step, call, tool, arguments)
+    except ToolError as mistake:
+        await step.finish_children()
+        return _finish(step, call, tool, str(mistake), "error")
+    return await _conclude(step, call, tool, result)
+
+
+async def _denial(step: Step, call: ToolCall, tool: Tool, arguments: dict[str, Any]) -> str | None:
+    """Ask for approval if the tool's rule wants it. Returns what to tell the model if it is refused."""
+    rule = tool.requires_approval
+    if callable(rule) and not step.recorded_child(keys.APPROVAL):
+
+        async def apply_rule(ctx: Context) -> bool:
+            return bool(await invoke(rule, ctx, arguments))
+
+        if not await decide(step, keys.APPROVAL_RULE, "requires_approval", apply_rule):
+            return None
+    elif ruled := step.recorded_child(keys.APPROVAL_RULE):
+        step.execution.state.replay(ruled.writes())
+    answer = await ask_person(step, keys.APPROVAL, "approval", tool=call.name, arguments=copy_json(call.arguments))
+    if answer.approved:
+        return None
+    return "This call was denied, and was not run." + (f" Reason: {answer.value}" if answer.value else "")
+
+
+async def _invoke(step: Step, call: ToolCall, tool: Tool, arguments: dict[str, Any]) -> Any:
+    frame = step.frame
+    if not (step.recorded and step.recorded.starts):
+        frame.reserve("tool_calls")
+    result = await _before(step, call, tool) if frame.hooks.before_tool or step.recorded else None
+    if frame.has_concurrency_limit and not tool.delegates:
+        await step.take_slots()
+    step.raise_if_stopped()
+    step.started = True
+    start = step.event(e.ToolCallStartedEvent, step.key, call_id=call.id, tool=call.name, arguments=call.arguments)
+    step.execution.write(Record(start))
+    if result is not None:
+        return result
+    if tool.member:  # `on_error` applies to the tool call, and must not apply a second time inside it
+        result = await run_member(step, keys.DELEGATE, tool.member, tool.invoke(step.context, arguments), policy=RAISE)
+    elif tool.delegates:
+        result = await tool.invoke(step.context, arguments)
+    else:
+        # Durable before the tool runs: after a crash, a start with no result is how we know to ask.
+        await step.execution.commit()
+        result = await call_function(step, tool.invoke, (step.context, arguments), tool.timeout)
+        step.free_slots()
+        step.effect_unknown = True
+    await step.finish_children()
+    return result
+
+
+def _is_past_hooks(step: Step, tool: Tool) -> bool:
+    """A delegation resumes where it was, so its `before_tool` hooks do not run again."""
+    return bool(tool.delegates and step.recorded and (step.recorded.starts or step.recorded_child(keys.BEFORE_TOOL)))
+
+
+async def _before(step: Step, call: ToolCall, tool: Tool) -> Any:
+    """The result that the `before_tool` hooks give in the tool's place, or None."""
+    if _is_past_hooks(step, tool):
+        if not (step.recorded and (hooked := step.recorded_child(keys.BEFORE_TOOL)) and hooked.done):
+            return None
+        for child in step.recorded.children.values():
+            if child.began <= hooked.began:
+                step.execution.skip(child)
+        return await restored(step, hooked.done.event.result, hooked.done.shape)
+    result = None
+    for hook in step.frame.hooks.before_tool:
+        if (result := await _call_hook(step, hook, call)) is not None:
+            break
+    if tool.delegates and (step.writes or step.counts or result is not None):
+        data, shape = freeze_output(result, "Its result")
+        event = step.event(e.StepCompletedEvent, step.child_key(keys.BEFORE_TOOL), name="before_tool", result=data)
+        step.finish(Record(event, "private", shape))
+    return result
+
+
+async def _call_hook(step: Step, hook: Callable[..., Any], call: ToolCall, *result: Any) -> Any:
+    shown = replace(call, arguments=read_only(call.arguments, "arguments"))
+    try:
+        if isinstance(given := await invoke(hook, step.context, shown, *result), ToolCall):
+            raise ConfigError("It returned the call. Return None to let the tool run, or a result in its place.")
+        return given
+    except Exception:
+        step.label, step.in_tool_hook = f"a hook on the tool {call.name!r} raised ", True
+        raise
+
+
+async def _conclude(step: Step, call: ToolCall, tool: Tool, result: Any) -> Record:
+    if not step.frame.hooks.after_tool:
+        return _finish(step, call, tool, result, "ok")
+    # Kept as a draft, so that a hook that raises does not make the tool run again.
+    data, shape = freeze_output(result, "Its result", "public")
+    event = step.event(e.ToolCallCompletedEvent, step.key, call_id=call.id, tool=call.name, result=data)
+    step.finish(Record(event, "draft", shape))
+    step.effect_unknown = False
+    step.raise_if_stopped()
+    return await _after(step, call, tool, await restored(step, data, shape))
+
+
+async def _after(step: Step, call: ToolCall, tool: Tool | None, result: Any) -> Record:
+    step.key_suffix = keys.AFTER_HOOKS
+    for hook in step.frame.hooks.after_tool:
+        if (replacement := await _call_hook(step, hook, call, result)) is not None:
+            result = replacement
+    await step.finish_children()
+    return _finish(step, call, tool, result, "ok")
+
+
+def _finish(step: Step, call: ToolCall, tool: Tool | None, result: Any, status: e.ToolStatus) -> Record:
+    files: tuple[File, ...] = ()
+    shape = None
+    if type(result) is not str:
+        parts = result if isinstance(result, list | tuple) else [result]
+        if files := tuple(part for part in parts if isinstance(part, File)):
+            rest = [part for part in parts if not isinstance(part, File)]
+            result = "\n".join(rest) if all(isinstance(part, str) for part in rest) else rest
+        # Only a model reads a tool's result, but a delegate's may be passed on as the team's output.
+        result, shape = freeze_output(result, "Its result", "all" if tool and tool.delegates else "json")
+    event = step.event(
+        e.ToolCallCompletedEvent, step.key, call_id=call.id, tool=call.name, result=result, status=status, files=files
+    )
+    return step.finish(Record(event, shape=shape))
