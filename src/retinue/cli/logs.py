@@ -99,4 +99,4 @@ def _current_run() -> dict[str, Any]:
     from retinue.core.context import current_step
 
     step = current_step.get()
-    return {name: getattr(step.tree.row, name, None) for name in _IDS} if step else {}
+    return {name: getattr(step.execution.row, name, None) for name in _IDS} if step else {}

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from retinue.core import events as e
 from retinue.core.errors import ConfigError, RunError, suggestion
 from retinue.core.failures import Failure
-from retinue.core.messages import Message
+from retinue.core.messages import Message, ModelResponse
 from retinue.engine.reading.result import RunResult
 
 PARTS = ("instructions", "state", "tool_results", "errors")
@@ -93,11 +93,8 @@ class Visibility:
                 return replace(event, instructions=HIDDEN) if self._instructions else event
             case e.ReasoningDeltaEvent():
                 return None if self._quotes else event
-            case e.ModelCallCompletedEvent() if self._quotes:
-                text = event.response.text if event.purpose == "reply" else HIDDEN
-                return replace(event, response=replace(event.response, text=text, reasoning=[]))
             case e.ModelCallCompletedEvent():
-                return event
+                return replace(event, response=self._response(event.response, event.purpose))
             case e.HistoryCondensedEvent():
                 return replace(event, summary=HIDDEN) if self._quotes else event
             case e.MessageEvent():
@@ -112,6 +109,15 @@ class Visibility:
             case e.RunFailedEvent() | e.CallFailedEvent() | e.FailureContainedEvent():
                 return replace(event, error=_unexplained(event.error.path)) if self._errors else event
         return None
+
+    def _response(self, response: ModelResponse, purpose: str) -> ModelResponse:
+        if self._quotes:
+            response = replace(response, text=response.text if purpose == "reply" else HIDDEN, reasoning=[])
+        if self._errors and response.failed_models:
+            response = replace(
+                response, failed_models=tuple(replace(f, message=_FAILED) for f in response.failed_models)
+            )
+        return response
 
     def _hides_result(self, tool: str, is_error: bool) -> bool:
         # The result of `ask_user` is the user's own reply.
