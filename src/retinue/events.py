@@ -25,6 +25,7 @@ from retinue.core.events import (
     TextResetEvent,
     ToolCallCompletedEvent,
     ToolCallStartedEvent,
+    UsageAddedEvent,
 )
 from retinue.core.failures import Failure
 
@@ -54,4 +55,5 @@ __all__ = [
     "TextResetEvent",
     "ToolCallCompletedEvent",
     "ToolCallStartedEvent",
+    "UsageAddedEvent",
 ]

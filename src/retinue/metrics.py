@@ -73,6 +73,9 @@ class Metrics:
                 self._calls.setdefault(tree, {})[step] = event
             case e.ModelCallCompletedEvent() | e.CallFailedEvent() if call := self._calls.get(tree, {}).pop(step, None):
                 self._count_model_call(call, event)
+            case e.UsageAddedEvent():
+                for charge in event.usage._charges:
+                    self._count_tokens((charge.provider, charge.model), charge)
             case e.ToolCallCompletedEvent():
                 self._tool_calls.labels(event.path[0], event.status).inc()
             case _ if event.parent_run_id is None and (status := _ENDINGS.get(type(event))):
@@ -86,6 +89,9 @@ class Metrics:
         if isinstance(end, e.ModelCallCompletedEvent):  # after a fallback, another model answered
             model, outcome = (end.response.provider or start.provider, end.response.model or start.model), "ok"
         self._latency.labels(*model, outcome).observe(end.time - start.time)
+        self._count_tokens(model, end.usage)
+
+    def _count_tokens(self, model: tuple[str, str], usage: object) -> None:
         for kind in _TOKEN_KINDS:
-            if count := getattr(end.usage, f"{kind}_tokens", 0):
+            if count := getattr(usage, f"{kind}_tokens", 0):
                 self._tokens.labels(*model, kind).inc(count)

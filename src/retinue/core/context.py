@@ -6,7 +6,8 @@ from typing import Any, Protocol, overload
 
 from typing_extensions import TypeVar
 
-from retinue.core.messages import Message
+from retinue.core.messages import Message, ModelRequest, ModelResponse
+from retinue.core.prices import Price
 from retinue.core.usage import Usage
 
 T = TypeVar("T")
@@ -110,6 +111,16 @@ class Context(Protocol[Dependencies]):
 
     async def ask(self, question: str, *, key: str | None = None) -> Any:
         """Pause the run until a person replies. Give a `key` if the wording may differ when the run is resumed."""
+
+    async def call_model(self, request: ModelRequest, *, model: Any = None, key: str | None = None) -> ModelResponse:
+        """Make one model call outside any conversation, with `model` or else the member's own.
+
+        It has hooks, limits and usage like any call, is not streamed, and is not repeated by a resume. Give a `key` if
+        the request may differ when the run is resumed.
+        """
+
+    def add_usage(self, usage: Usage, *, provider: str = "", model: str = "", price: Price | None = None) -> None:
+        """Count a call that your own code made, such as an embedder's, in the run's usage, tokens and cost."""
 
     def emit(self, name: str, data: object = None) -> None:
         """Put a `CustomEvent` in the stream."""

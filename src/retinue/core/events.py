@@ -14,6 +14,7 @@ from retinue.core.pauses import Request
 from retinue.core.usage import NO_USAGE, Usage
 from retinue.core.values import copy_json, to_json
 
+Purpose = Literal["reply", "speaker", "summary", "other"]  # of a model call
 ToolStatus = Literal["ok", "error", "denied", "failed", "unknown"]
 
 _PLAIN = frozenset({str, int, float, bool, type(None)})
@@ -136,7 +137,7 @@ class ModelCallStartedEvent(Event, frozen=True, kw_only=True):
 
     model: str
     provider: str
-    purpose: Literal["reply", "speaker", "summary"] = "reply"
+    purpose: Purpose = "reply"
     instructions: str | None = None
 
 
@@ -144,7 +145,7 @@ class ModelCallCompletedEvent(Event, frozen=True, kw_only=True):
     """A model replied. `routing` holds the positions of the tool calls that only pass the conversation on."""
 
     response: ModelResponse
-    purpose: Literal["reply", "speaker", "summary"] = "reply"
+    purpose: Purpose = "reply"
     routing: tuple[int, ...] = ()
 
     @property
@@ -238,6 +239,12 @@ class HandoffEvent(Event, frozen=True, kw_only=True):
 
     source: str
     target: str
+
+
+class UsageAddedEvent(Event, frozen=True, kw_only=True):
+    """From `ctx.add_usage`: a tool or a hook paid for a call of its own, such as an embedder's."""
+
+    usage: Usage
 
 
 class CustomEvent(Event, frozen=True, kw_only=True):

@@ -1,18 +1,17 @@
 """What a pattern can do: the `ctx` that `Pattern.act` gets, and the conversation that it can hold."""
 
 from collections.abc import Awaitable, Callable, Coroutine, Iterable, Mapping, Sequence
-from typing import Any, Literal, Protocol, TypeVar
+from typing import Any, Protocol, TypeVar
 
 from retinue.core.context import Callee, Context, Dependencies
 from retinue.core.errors import RunError
-from retinue.core.events import Event, ModelCallCompletedEvent, ToolCallCompletedEvent
+from retinue.core.events import Event, ModelCallCompletedEvent, Purpose, ToolCallCompletedEvent
 from retinue.core.messages import Message, ModelRequest, ToolCall, ToolSpec
 
 T = TypeVar("T")
 AnError = TypeVar("AnError", bound=RunError)
 AnEvent = TypeVar("AnEvent", bound=Event)
 
-Purpose = Literal["reply", "speaker", "summary"]
 BuildRequest = Callable[[Context], Awaitable[ModelRequest]]
 IsRouting = Callable[[ToolCall], bool]
 

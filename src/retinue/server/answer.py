@@ -32,7 +32,8 @@ class Answer:
 
     def live(self, event: events.Event) -> str:
         """What can be sent now."""
-        if isinstance(event, events.ModelCallStartedEvent | events.TextResetEvent):
+        is_aside = getattr(event, "purpose", None) == "other"
+        if isinstance(event, events.ModelCallStartedEvent | events.TextResetEvent) and not is_aside:
             self._pieces = []
             # Once text has gone out, a second reply can only be checked against it at the end.
             self._flowing = event.path == self._path and not self._sent

@@ -31,6 +31,7 @@ _HARMLESS = (
     e.InputRequestedEvent,
     e.HandoffEvent,
     e.CustomEvent,
+    e.UsageAddedEvent,
 )
 
 

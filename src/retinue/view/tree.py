@@ -75,6 +75,8 @@ class Tree:
                 run.text, run.reasoning, run.waiting_for_model = "", "", True
             case ev.ModelCallCompletedEvent():
                 self._replied(run, event)
+            case ev.UsageAddedEvent():
+                _count(run, event.usage.total_tokens)
             case ev.RunStartedEvent():
                 run.begin(event.time)
             case ev.RunCompletedEvent() | ev.RunFailedEvent() | ev.RunPausedEvent() | ev.RunCancelledEvent():
@@ -116,10 +118,7 @@ class Tree:
         run.text, run.reasoning, run.waiting_for_model = "", "", False
         if event.purpose == "reply" and event.response.text.strip():
             _adopt(run, Node("remark", "said", detail=one_line(event.response.text), seq=event.seq))
-        above: Node | None = run
-        while above is not None:
-            above.tokens += event.usage.total_tokens
-            above = above.parent
+        _count(run, event.usage.total_tokens)
 
     def _call(self, run: Node, event: ev.Event, name: str) -> Node:
         call = self._calls.get((event.run_id, event.step))
@@ -175,6 +174,12 @@ class Tree:
         call.end("paused", event.time)
         call.detail, call.result = call.detail or arguments_text(request.arguments or {}), _REQUESTS[request.kind]
         return call
+
+
+def _count(run: Node | None, tokens: int) -> None:
+    while run is not None:
+        run.tokens += tokens
+        run = run.parent
 
 
 def _adopt(parent: Node, child: Node) -> Node:

@@ -6,23 +6,30 @@ from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any
 
+from msgspec.structs import replace
+
 from retinue.core.context import Callee, current_step
 from retinue.core.errors import ConfigError, RunError
-from retinue.core.events import CustomEvent
+from retinue.core.events import CustomEvent, UsageAddedEvent
 from retinue.core.jsonio import dumps
 from retinue.core.limits import is_number
-from retinue.core.messages import Message
+from retinue.core.messages import Message, ModelRequest, ModelResponse
 from retinue.core.objects import Unstorable
-from retinue.core.usage import Usage
+from retinue.core.prices import Price
+from retinue.core.usage import Usage, billed, spent_by
 from retinue.core.values import to_json
 from retinue.engine.execution.checks import check_tree
 from retinue.engine.execution.settings import Runnable, is_member
 from retinue.engine.format import keys
+from retinue.engine.format.conversation import Conversation
+from retinue.engine.format.records import Record
 from retinue.engine.steps.from_code import call_member, map_member, next_segment, note_raised, take_steps
 from retinue.engine.steps.functions import run_function
+from retinue.engine.steps.model_call import ModelCaller
 from retinue.engine.steps.requests import ask_person
 from retinue.engine.steps.step import Step
 from retinue.engine.tasks import call_from_thread
+from retinue.models.choice import as_model_choice
 from retinue.tools.callables import function_name, unbound
 
 
@@ -162,20 +169,55 @@ class StepContext:
         asking = partial(ask_person, parent, segment, "question", tool=parent.tool_name, question=question)
         return (await take_steps(parent, [segment], asking)).value
 
+    async def call_model(self, request: ModelRequest, *, model: Any = None, key: str | None = None) -> ModelResponse:
+        if not isinstance(request, ModelRequest):
+            raise ConfigError(f"ctx.call_model takes a ModelRequest, not a {type(request).__name__}.")
+        parent, choice = self._parent(), as_model_choice(model, "ctx.call_model")
+        said = request.instructions, [message.text for message in request.messages]
+        segment = next_segment(parent, keys.step_identity("call_model", key, said, None))
+
+        async def build(_: object) -> ModelRequest:
+            return replace(request)  # a copy, as hooks may edit it
+
+        calling = partial(ModelCaller(Conversation(), "other").call_model, parent, segment, build, choice, None)
+        try:
+            return (await take_steps(parent, [segment], calling)).response
+        except RunError as error:
+            note_raised(parent, segment, error)
+            raise
+
+    def add_usage(self, usage: Usage, *, provider: str = "", model: str = "", price: Price | None = None) -> None:
+        if not isinstance(usage, Usage) or not (isinstance(provider, str) and isinstance(model, str)):
+            raise ConfigError("ctx.add_usage takes Usage(input_tokens=...), and a provider's and a model's names.")
+        self._on_loop(_add_usage, usage if usage._charges else billed(usage, provider, model, price))
+
     def emit(self, name: str, data: object = None) -> None:
         try:
             data = to_json(data)
         except Unstorable as error:
             raise TypeError(f"The data of ctx.emit({name!r}) cannot be stored: {error}.") from None
+        self._on_loop(_emit, str(name), data)
+
+    def _on_loop(self, function: Callable[..., None], *args: object) -> None:
+        """Call a function of the running step on the run's event loop, from there or from a tool's thread."""
         if asyncio._get_running_loop() is (loop := self._step.execution.loop):
-            _emit(self._running_step(), str(name), data)
+            function(self._running_step(), *args)
         else:
-            call_from_thread(loop, _emit, self._running_step(), str(name), data)
+            call_from_thread(loop, function, self._running_step(), *args)
+
+
+def _run_is_going(step: Step) -> bool:
+    while step.key and step.parent:
+        step = step.parent
+    return not (step.stopped or step.execution.stopping)
+
+
+def _add_usage(step: Step, usage: Usage) -> None:
+    if _run_is_going(step):
+        step.frame.spend(usage := spent_by(usage, step.frame.member.name))
+        step.execution.write(Record(step.event(UsageAddedEvent, step.child_key(keys.USAGE), usage=usage)))
 
 
 def _emit(step: Step, name: str, data: object) -> None:
-    run = step
-    while run.key and run.parent:
-        run = run.parent
-    if not (run.stopped or step.execution.stopping):
+    if _run_is_going(step):
         step.emit_once(step.numbered(keys.event_identity(name) + step.key_suffix), CustomEvent, name=name, data=data)

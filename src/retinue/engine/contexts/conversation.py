@@ -9,7 +9,7 @@ from retinue.core.context import Callee
 from retinue.core.errors import ConfigError
 from retinue.core.jsonio import as_text
 from retinue.core.messages import Message, ToolCall, ToolSpec
-from retinue.core.patterns import FINISH, BuildRequest, IsRouting, Purpose
+from retinue.core.patterns import FINISH, BuildRequest, IsRouting
 from retinue.core.values import thaw_as, to_json
 from retinue.engine.contexts.names import StepNames
 from retinue.engine.execution.settings import is_member
@@ -44,7 +44,7 @@ class RunConversation:
         else:
             self._log = frame.earlier.copy() if frame.earlier else Conversation()
             self._log.add(frame.input_message)
-        self._callers: dict[Purpose, ModelCaller] = {}
+        self._callers: dict[e.Purpose, ModelCaller] = {}
         self._counts: dict[str, int] = {}
         self._results: list[Record] = []  # of the last reply's tool calls
         frame.forwards_messages = False
@@ -170,7 +170,7 @@ class RunConversation:
         self,
         build: BuildRequest,
         *,
-        purpose: Purpose = "reply",
+        purpose: e.Purpose = "reply",
         model: Any = None,
         is_routing: IsRouting | None = None,
         step: str | None = None,

@@ -20,6 +20,7 @@ GUARDED = "~guarded"  # the root has `before_run` hooks, so its input joins the 
 CONVERSATION = "~conversation"  # the root keeps a conversation, which becomes the session's
 PREPARED = "~prepared"  # followed by a seq: what a toolset's `prepare` wrote to the state
 RECEIVED = "~received"  # followed by an id: a message that was sent in mid-run
+USAGE = "~usage"  # within any step: what `ctx.add_usage` was given, which a replay does not look for
 REPLY = "m"  # followed by a count: the model call for an agent's reply
 
 # Within a tool call.

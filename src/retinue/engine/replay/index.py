@@ -129,6 +129,10 @@ class Index:
             node.run = self.runs[event.run_id] = RecordedRun(node, None if parent is None else self.runs[parent])
         run = self.runs[event.run_id]
         run.records.append(record)
+        if isinstance(event, e.UsageAddedEvent):  # it was paid for, whatever became of its step
+            for above in run.lineage():
+                above.tally.add(event.usage)
+            return
         own = isinstance(event, (e.RunStartedEvent, *e.RUN_ENDINGS))
         node = run.node if own else self.find(event.run_id, event.step, event.seq)
         if record.given_up_after is not None:

@@ -8,7 +8,7 @@ from retinue.core import events as e
 from retinue.core.errors import ConfigError, ModelError
 from retinue.core.hooks import invoke
 from retinue.core.messages import Message, ModelRequest, ModelResponse
-from retinue.core.patterns import BuildRequest, IsRouting, Purpose
+from retinue.core.patterns import BuildRequest, IsRouting
 from retinue.core.readonly import read_only
 from retinue.core.usage import NO_USAGE, spent_by
 from retinue.core.values import copy_json, to_json
@@ -49,7 +49,7 @@ async def choose_model(step: Step, choice: ModelChoice | None) -> Model:
 class ModelCaller:
     """Makes the model calls that one conversation has for one purpose."""
 
-    def __init__(self, conversation: Conversation, purpose: Purpose) -> None:
+    def __init__(self, conversation: Conversation, purpose: e.Purpose) -> None:
         self._conversation, self._purpose = conversation, purpose
         self._instructions: str | None = None  # of the last call
         self._ids: set[str] = set()  # of the conversation's tool calls
