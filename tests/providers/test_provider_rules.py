@@ -244,6 +244,14 @@ def test_once_a_model_has_shown_the_habit_its_reasoning_is_never_streamed_as_tex
     assert seen == [("Hm.", "Nine.", 1), ("Hm.", "Nine.", 0), ("", "Ten.", 1), ("", "Ten.", 0)]
 
 
+def test_a_reference_follows_its_renamed_parameter(server):
+    properties = {"a[b]": {"type": "integer"}, "c": {"$ref": "#/properties/a%5Bb%5D"}}
+    tool = ToolSpec("t", "", {"type": "object", "properties": properties})
+    complete(server.model("anthropic", says("anthropic", "Hi")), tools=(tool,))
+    sent = server.body["tools"][0]["input_schema"]["properties"]
+    assert (list(sent), sent["c"]) == (["a_b", "c"], {"$ref": "#/properties/a_b"})
+
+
 def test_names_that_a_provider_refuses_are_mapped_both_ways(server, api, stream):
     names = "$skip", "skip", "城市", "page-size"
     schema = {"type": "object", "properties": {name: {"type": "integer"} for name in names}, "required": ["$skip"]}

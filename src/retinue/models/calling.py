@@ -18,6 +18,7 @@ _log = logging.getLogger("retinue")
 
 LONGEST_WAIT = 60.0  # seconds. A provider that asks for more is not waited for.
 _FIRST_BACKOFF, _LONGEST_BACKOFF = 0.5, 16.0
+_LISTS = list, tuple
 _FINISH_REASONS = get_args(FinishReason)
 
 
@@ -80,9 +81,9 @@ def _problem_with(response: object) -> str | None:
         return f"{_a(response)}. It must return a ModelResponse, such as ModelResponse(text='Hello.')"
     if not isinstance(response.text, str):
         return f"a ModelResponse whose text is {_a(response.text)}. It must be a str, which may be empty"
-    if not isinstance(calls := response.tool_calls, list | tuple) or not all(map(_is_call, calls)):
+    if (calls := response.tool_calls) != [] and not (isinstance(calls, _LISTS) and all(map(_is_call, calls))):
         return "wrong tool_calls. They must be a list of ToolCall(name, arguments), where arguments is a dict"
-    if not isinstance(response.reasoning, list | tuple) or not all(type(r) is Reasoning for r in response.reasoning):
+    if (items := response.reasoning) != [] and not (isinstance(items, _LISTS) and set(map(type, items)) <= {Reasoning}):
         return "wrong reasoning. It must be a list of Reasoning(text)"
     if not isinstance(usage := response.usage, Usage) or not _has_counts(usage):
         return "wrong usage. It must be Usage(input_tokens=..., output_tokens=...), in whole numbers from 0 up"
@@ -103,8 +104,12 @@ def _is_call(call: object) -> bool:
 
 
 def _has_counts(usage: Usage) -> bool:
-    counts = usage.input_tokens, usage.output_tokens, usage.cached_tokens, usage.cache_write_tokens
-    return all(type(count) is int and count >= 0 for count in (*counts, usage.reasoning_tokens))
+    try:  # `|` takes only whole numbers, and its result is negative if any of them is
+        inputs = usage.input_tokens | usage.cached_tokens | usage.cache_write_tokens
+        merged = inputs | usage.output_tokens | usage.reasoning_tokens
+        return type(merged) is int and merged >= 0
+    except TypeError:
+        return False
 
 
 def _a(value: object) -> str:

@@ -3,7 +3,6 @@
 import logging
 from binascii import b2a_base64
 from collections.abc import Mapping
-from contextlib import nullcontext
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar, Unpack
 from urllib.parse import SplitResult, parse_qsl, unquote
@@ -36,6 +35,7 @@ _SECRET_WORDS = "auth", "key", "token", "secret", "cookie", "password", "sig"
 
 class HostedModel(Model):
     _usual_provider: ClassVar[str]
+    _signs_requests = False
 
     def __init__(self, name: str, **options: Unpack[Options]) -> None:
         kind = type(self).__name__
@@ -48,7 +48,7 @@ class HostedModel(Model):
         self.provider = known or remote_host(settings.base_url) or self._usual_provider
         self.price, self.retries = settings.price, settings.retries
         self._label = f"{self.provider}:{name}"
-        self._gate = Gate(settings.max_concurrency) if settings.max_concurrency else nullcontext()
+        self._gate = Gate(settings.max_concurrency) if settings.max_concurrency else None
         self._routes: dict[bool, Route] = {}
         self._refused_schemas: tuple[dict[str, Any], ...] = ()
         self._codec_class().check(kind, self._family, settings)
@@ -88,7 +88,11 @@ class HostedModel(Model):
     async def complete(self, request: ModelRequest, deltas: Deltas | None) -> ModelResponse:
         rules = self._codec.name_rules
         sent = with_sent_names(request, rules)
-        response = await self._negotiate(sent, deltas)
+        if self._gate is None:
+            response = await self._negotiate(sent, deltas)
+        else:
+            async with self._gate:
+                response = await self._negotiate(sent, deltas)
         if sent is not request:
             response = with_real_names(response, request, rules)
         return response if request.output_schema is None else replace(response, text=unfenced(response.text))
@@ -131,11 +135,9 @@ class HostedModel(Model):
         """A provider may pause a long turn, and go on with it in another request."""
         body, decoder = codec.encode(request, deltas is not None), codec.decoder(deltas)
         response = await self._post(body, decoder, deltas)
-        for _ in range(_MOST_CONTINUATIONS):
-            if (continuation := decoder.continuation(body)) is None:
-                break
-            used = response.usage
-            response = await self._post(continuation, decoder, deltas)
+        requests = 1
+        while (continuation := decoder.continuation(body)) and (requests := requests + 1) <= 1 + _MOST_CONTINUATIONS:
+            used, response = response.usage, await self._post(continuation, decoder, deltas)
             response = replace(response, usage=used + response.usage)
         return response
 
@@ -143,25 +145,25 @@ class HostedModel(Model):
         route = self._routes.get(deltas is not None) or self._open_route(deltas is not None)
         requeues = 0
         while True:
-            async with self._gate:
-                headers = self._fixed_headers or await self._fresh_headers()
-                # With no retries, the user wants a quick failure, as for the first model of a Fallback, and no pause.
-                pacer = (self._fixed_pacer or self._pacer(headers)) if self.retries else Pacer()
-                answered_before, answered = pacer.answered, False
-                sent_in = await pacer.enter()
-                try:
+            headers = self._fixed_headers or await self._fresh_headers()
+            # With no retries, the user wants a quick failure, as for the first model of a Fallback, and no pause.
+            pacer = (self._fixed_pacer or self._pacer(headers)) if self.retries else Pacer()
+            answered_before, answered = pacer.answered, False
+            sent_in = pacer.enter_now() or await pacer.enter()
+            try:
+                if self._signs_requests:
                     headers = await self._signed(headers, route, body)
-                    response, answered = await route.post(body, headers, decoder, deltas), True
-                    return response
-                except Fault as fault:
-                    error = fault.public(self._label, self._secrets(headers, route))
-                    limited = error.kind == "rate_limit" and error.retryable and (fault.wait or 0) <= LONGEST_WAIT
-                    if limited:
-                        pacer.refused(sent_in, fault.wait)
-                    # While other calls get through, a refusal only means that this one's turn has not come.
-                    requeue = limited and fault.before_reply and pacer.answered > answered_before
-                finally:
-                    pacer.leave(answered=answered)
+                response, answered = await route.post(body, headers, decoder, deltas), True
+                return response
+            except Fault as fault:
+                error = fault.public(self._label, self._secrets(headers, route))
+                limited = error.kind == "rate_limit" and error.retryable and (fault.wait or 0) <= LONGEST_WAIT
+                if limited:
+                    pacer.refused(sent_in, fault.wait)
+                # While other calls get through, a refusal only means that this one's turn has not come.
+                requeue = limited and fault.before_reply and pacer.answered > answered_before
+            finally:
+                pacer.leave(answered)
             if not requeue or (requeues := requeues + 1) > _MOST_REQUEUES:
                 raise error  # outside the handler, so that the unscrubbed fault is not its context
 
@@ -186,7 +188,7 @@ class HostedModel(Model):
 
     async def _signed(self, headers: dict[str, str], route: "Route", body: bytes) -> dict[str, str]:
         """The headers, with whatever a cloud's sign-in adds to each request."""
-        return headers
+        raise NotImplementedError
 
     async def _fresh_headers(self) -> dict[str, str]:
         key, extra = await value_of(self._access[1]), await value_of(self._settings.extra_headers or {})

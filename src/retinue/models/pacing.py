@@ -30,13 +30,19 @@ class Pacer:
         self._in_flight = 0
         self._waiting: set[object] = set()
         self._burst_is_safe = False
-        self._round = 0
+        self._round = 1
         self._round_began = self._last_sent = float("-inf")
         self._accepted = 0  # of this round's calls, those that have not been refused
         self._fruitless = 0  # rounds in a row in which every call was refused
         self._paused_until: float | None = None
         self._rate: float | None = None  # at the start of this round
         self._next_slot = 0.0
+
+    def enter_now(self) -> int | None:
+        """As `enter`, in the usual case that there is nothing to wait for. Otherwise None."""
+        with self._lock:
+            unlimited = self._paused_until is None and self._rate is None
+            return self._admit(time.monotonic()) if unlimited and self._in_flight < _BURST else None
 
     async def enter(self) -> int:
         """Wait until a call may be sent. Returns its round, for `refused`. Call `leave` when it ends."""
@@ -58,7 +64,7 @@ class Pacer:
             if not wait:
                 self._burst_is_safe = True  # or else there is now a pause, and then a rate
 
-    def leave(self, *, answered: bool) -> None:
+    def leave(self, answered: bool) -> None:
         with self._lock:
             self._in_flight -= 1
             self.answered += answered

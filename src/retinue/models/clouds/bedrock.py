@@ -33,6 +33,7 @@ class Bedrock(HostedModel):
     """
 
     _usual_provider = "bedrock"
+    _signs_requests = True
 
     def __init__(
         self,

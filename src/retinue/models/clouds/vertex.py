@@ -33,6 +33,7 @@ class Vertex(HostedModel):
     """
 
     _usual_provider = "vertex"
+    _signs_requests = True
 
     def __init__(
         self,

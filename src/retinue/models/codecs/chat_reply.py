@@ -209,8 +209,8 @@ class ChatDecoder(Decoder):
         if rest > 0 and (rest == reasoning or self._maker == "google"):
             outputs, reasoning = outputs + rest, rest
         return Usage(
-            input_tokens=max(int(inputs), 0),
-            output_tokens=max(int(outputs), 0),  # some servers write -1 for a count that they lack
+            input_tokens=int(inputs) if inputs > 0 else 0,
+            output_tokens=int(outputs) if outputs > 0 else 0,  # some servers write -1 for a count that they lack
             cached_tokens=int(cached or 0),
             cache_write_tokens=int(prompt.cache_write_tokens or 0),
             reasoning_tokens=int(reasoning),
@@ -241,6 +241,10 @@ class ChatDecoder(Decoder):
             self._think(text)
 
     def _content(self, content: str | list[dict[str, Any]]) -> None:
+        if isinstance(content, str) and content[0].isalnum() and not (self._tags.opened or self._tags.held):
+            self._say(content)  # the usual start, which cannot be a tag
+            self._answering = True
+            return
         if isinstance(content, str):
             self._take(*self._tags.feed(content))
             return
@@ -261,9 +265,11 @@ class ChatDecoder(Decoder):
 
     def _answer(self) -> str:
         """The text, without any reasoning that only its closing tag gives away."""
-        self._take(*self._tags.finish())
+        if self._tags.held:
+            self._take(*self._tags.finish())
         text = joined(self._texts)
-        parts = split_unopened(text) if self._maker == "open" and not (self._thoughts or self._tags.opened) else None
+        suspect = "</think>" in text and self._maker == "open" and not (self._thoughts or self._tags.opened)
+        parts = split_unopened(text) if suspect else None
         self._habit.thinks_unopened = parts is not None
         if parts:
             self._form, self._thoughts, text = "inline", [parts[0]], parts[1]

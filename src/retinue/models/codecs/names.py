@@ -2,7 +2,9 @@
 
 import re
 import zlib
+from dataclasses import dataclass
 from typing import Any, NamedTuple
+from urllib.parse import unquote
 
 from msgspec.structs import replace
 
@@ -10,7 +12,8 @@ from retinue.core.messages import Message, ModelRequest, ModelResponse, ToolCall
 from retinue.models.codecs.parameters import portable
 
 
-class NameRules(NamedTuple):
+@dataclass(frozen=True, eq=False)  # it is a key in caches, where identity is the quickest hash
+class NameRules:
     """The patterns that a tool's name, and the names of its top-level parameters, must fit."""
 
     tool: str
@@ -59,18 +62,18 @@ def with_real_names(response: ModelResponse, request: ModelRequest, rules: NameR
 
 
 def _aliases(request: ModelRequest, rules: NameRules) -> dict[str, _Alias]:
-    found = {}
+    found: dict[str, Any] = {}
     for tool in request.tools:
-        if rules not in (memory := tool._wire):
-            memory[rules] = _alias(tool, rules)
-        if alias := memory[rules]:
+        if (alias := tool._wire.get(rules)) is None:
+            alias = tool._wire[rules] = _alias(tool, rules) or False
+        if alias:
             found[tool.name] = alias
     return found
 
 
 def _alias(tool: ToolSpec, rules: NameRules) -> _Alias | None:
     schema = portable(tool.parameters)  # which brings the parameters of every branch to the top
-    properties: dict[str, Any] = schema.get("properties") or {}
+    properties = schema["properties"] if isinstance(schema.get("properties"), dict) else {}
     names: dict[str, str] = {}
     for name in properties:
         if not re.fullmatch(rules.parameter, name, re.ASCII):
@@ -85,9 +88,23 @@ def _alias(tool: ToolSpec, rules: NameRules) -> _Alias | None:
         schema["properties"] = {
             names.get(name, name): _labelled(form, name) if name in names else form for name, form in properties.items()
         }
-        if "required" in schema:
+        schema = _with_moved_references(schema, names)
+        if isinstance(schema.get("required"), list):
             schema["required"] = [names.get(name, name) for name in schema["required"]]
     return _Alias(ToolSpec(safe_name(tool.name, rules), tool.description, schema), names)
+
+
+def _with_moved_references(node: Any, names: dict[str, str]) -> Any:
+    """Some generators describe a repeated type once, and refer to that parameter from the others."""
+    if isinstance(node, list):
+        return [_with_moved_references(item, names) for item in node]
+    if not isinstance(node, dict):
+        return node
+    result = {key: _with_moved_references(value, names) for key, value in node.items()}
+    if isinstance(reference := node.get("$ref"), str) and (found := re.match(r"#/properties/([^/]+)(.*)", reference)):
+        name = unquote(found[1]).replace("~1", "/").replace("~0", "~")
+        result["$ref"] = f"#/properties/{names.get(name, found[1])}{found[2]}"
+    return result
 
 
 def _plain(name: str) -> str:

@@ -76,7 +76,7 @@ def split_unopened(text: str) -> tuple[str, str] | None:
 
     An answer that merely mentions the tag, in quotes, code, JSON or the middle of a sentence, is left alone.
     """
-    if "</think>" not in text or _is_json(text):
+    if _is_json(text):
         return None
     start = fences = 0
     for found in re.finditer("</think>", text):
