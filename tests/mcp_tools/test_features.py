@@ -20,6 +20,33 @@ def caller(server, tool="whoami"):
     return Agent(name="clerk", model=ScriptedModel(respond=respond), tools=[server])
 
 
+@pytest.mark.parametrize("newest", [False, True])
+def test_a_tool_that_the_server_adds_is_offered_in_the_same_run(newest):
+    with running(make_depot([]), newest=newest) as url:
+        agent = agent_with(MCPServer(url=url), call("unlock"), call("weigh"), "done")
+        agent.run("go")
+    assert ["weigh" in [tool.name for tool in request.tools] for request in agent.model.requests] == [False, True, True]
+    assert results(agent)[1].text == "3 g"
+
+
+def test_the_servers_instructions_follow_the_agents_unless_they_are_turned_off(depot):
+    agents = [
+        agent_with(MCPServer(url=depot.url, name="depot", instructions=wanted), "done", instructions="Help.")
+        for wanted in (True, False)
+    ]
+    assert [agent.run("go") and agent.model.requests[0].instructions for agent in agents] == [
+        "Help.\n\nThe server 'depot' says this of its tools:\nWeights are in grams.",
+        "Help.",
+    ]
+
+
+def test_a_call_that_asks_nothing_adds_no_step_even_after_an_approval(depot):
+    with Runner(agent_with(MCPServer(url=depot.url, requires_approval=True), call("dump", size=1), "done")) as runner:
+        paused = runner.run("go")
+        runner.resume(paused.run_id, answers={paused.pending[0].id: True})
+        assert not [event for event in runner.events(paused.run_id) if event.type == "step_started"]
+
+
 def test_tools_are_listed_once_for_each_run_however_many_turns_it_has(depot):
     turns = [call("dump", size=size) for size in range(1, 4)]
     with Runner(agent_with(MCPServer(url=depot.url), *turns, "done", "again")) as runner:

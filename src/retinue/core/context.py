@@ -81,6 +81,10 @@ class Context(Protocol[Dependencies]):
         """Unique to this call, and the same on every retry and resume of it."""
 
     @property
+    def resumed(self) -> bool:
+        """Whether this tool call or workflow is running again, after a pause, a crash or a failure."""
+
+    @property
     def scratch(self) -> dict[str, Any]:
         """Like `state`, but for a toolset's own notes: it is not in the result, and ends with the root run."""
 

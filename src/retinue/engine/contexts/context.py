@@ -106,6 +106,11 @@ class StepContext:
         created = self._step.execution.row.created  # the id of a deleted run may be used again
         return hashlib.blake2b(dumps([self.run_id, created, self._step.key]), digest_size=16).hexdigest()
 
+    @property
+    def resumed(self) -> bool:
+        recorded = self._step.recorded
+        return bool(recorded and (recorded.starts or recorded.run))
+
     def _running_step(self) -> Step:
         """The step whose code is running. It may not be our own: a step's function can use its workflow's `ctx`."""
         current: Step | None = current_step.get()

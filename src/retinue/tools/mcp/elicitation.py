@@ -46,7 +46,7 @@ class ToolCall:
     async def run(self) -> object:
         self._reusable = dict(self._ctx.scratch.pop(self._scratch_key, {}))
         self._given = dict(self._reusable)
-        asked, replies = await self._read_notes() if getattr(self._ctx, "resumed", True) else (None, {})
+        asked, replies = await self._read_notes() if self._ctx.resumed else (None, {})
         for _ in range(_MOST_ROUNDS):
             try:
                 outcome = await (self._answer(asked, replies) if asked else self._send())
