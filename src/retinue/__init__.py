@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING
 
 from retinue.core.lazy import lazy_exports
+from retinue.core.quotas import Quota
 
 if TYPE_CHECKING:
     from retinue.core.callers import Caller
@@ -110,6 +111,7 @@ __all__ = [
     "PatternContext",
     "PausedError",
     "Pipeline",
+    "Quota",
     "ReplayError",
     "Request",
     "RetinueError",

@@ -6,6 +6,7 @@ from durable.support import KINDS, agent, approve, assert_valid, echo, in_order,
 from msgspec.structs import replace
 
 from retinue import GroupChat, Handoff, History, Hooks, Message, NotFoundError, RunError, ask_user, events
+from retinue.engine.reading.scope import Scope
 from retinue.engine.runner import service_of
 from retinue.testing import ScriptedModel, call
 
@@ -94,7 +95,7 @@ def edit(ctx, request):
 
 def assert_rebuilt(runner, run_ids, sent):
     rebuilt = [
-        asyncio.run(service_of(runner).reader.request_sent(run_id, event.seq))
+        asyncio.run(service_of(runner).reader.request_sent(run_id, event.seq, Scope(None)))
         for run_id in run_ids
         for event in runner.events(run_id)
         if isinstance(event, events.ModelCallStartedEvent)
@@ -146,4 +147,4 @@ def test_a_request_is_rebuilt_for_earlier_messages_and_for_a_fork(sent, make):
     second = runner.run("d", session_id="s", run_id="second")
     assert_rebuilt(runner, [first.run_id, second.run_id, runner.fork("second", at=0).run_id], sent)
     with pytest.raises(NotFoundError, match="no model call"):
-        asyncio.run(service_of(runner).reader.request_sent("second", 1))
+        asyncio.run(service_of(runner).reader.request_sent("second", 1, Scope(None)))

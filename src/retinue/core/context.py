@@ -53,6 +53,10 @@ class Context(Protocol[Dependencies]):
     def user_id(self) -> str | None: ...
 
     @property
+    def tenant(self) -> str | None:
+        """The customer that the run belongs to. Run, session and user ids are unique only within it."""
+
+    @property
     def metadata(self) -> dict[str, Any] | None:
         """The run's labels, read-only."""
 

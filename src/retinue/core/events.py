@@ -40,6 +40,7 @@ class Event(Struct, frozen=True, tag=_tag, omit_defaults=True, gc=False):
     session_id: str | None = None
     user_id: str | None = None
     metadata: dict[str, Any] | None = None
+    tenant: str | None = None
     seq: int = 0
     time: float = 0.0
     step: str = ""

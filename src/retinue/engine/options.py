@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Iterable, Mapping
+from datetime import date, timedelta
 from typing import Any, Literal, TypedDict
 
 from retinue.core.errors import ConfigError, suggestion
@@ -11,9 +12,11 @@ from retinue.models.choice import ModelChoice
 from retinue.stores.open import Database
 
 MAX_ID = 256
+MAX_TENANT = 128  # so that it fits an index of PostgreSQL's, whatever its characters
 
 
 class AttemptOptions(TypedDict, total=False):
+    tenant: str | None
     user_id: str | None
     dependencies: Mapping[str, Any] | None
     limits: Limits | None
@@ -39,6 +42,15 @@ class OneOffOptions(RunOptions, total=False):
     in_doubt: Literal["pause", "report"]
 
 
+class UsageOptions(TypedDict, total=False):
+    tenant: str | None
+    all_tenants: bool
+    user_id: str | None
+    since: date | timedelta | float | None
+    until: date | timedelta | float | None
+    trial: str | None
+
+
 def refuse_unknown(owner: str, options: Mapping[str, Any], known: type, also: Callable[..., Any] | None = None) -> None:
     for name in options:
         if name not in known.__annotations__:
@@ -61,6 +73,12 @@ def as_dependencies(dependencies: object) -> dict[str, Any]:
 def as_id(name: str, value: object) -> str | None:
     if value is not None and not (isinstance(value, str) and 0 < len(value) <= MAX_ID):
         raise ConfigError(f"{name}= takes text of 1 to {MAX_ID} characters, not {value!r:.80}.")
+    return value
+
+
+def as_tenant(value: object) -> str | None:
+    if value is not None and not (isinstance(value, str) and 0 < len(value) <= MAX_TENANT):
+        raise ConfigError(f"tenant= takes text of 1 to {MAX_TENANT} characters, not {value!r:.80}.")
     return value
 
 

@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import AsyncIterator, Callable, Coroutine, Iterable, Iterator, Mapping
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterable, Iterator, Mapping, Sequence
 from datetime import timedelta
 from functools import partial
 from typing import Any, Generic, Literal, Self, Unpack, get_args, overload
@@ -14,7 +14,9 @@ from retinue.core.hooks import HookChain, Hooks, as_hooks
 from retinue.core.jsonio import dumps
 from retinue.core.limits import Action, ErrorPolicy, Limits, as_policy, given
 from retinue.core.messages import Message
+from retinue.core.quotas import Quota, QuotaRule
 from retinue.core.readonly import read_only_metadata
+from retinue.core.usage import NO_USAGE, Usage
 from retinue.engine.blocking import block_on, blocking, iterate
 from retinue.engine.execution.plugins import Workers
 from retinue.engine.execution.settings import Models, Settings, is_member
@@ -25,12 +27,15 @@ from retinue.engine.options import (
     OneOffOptions,
     ResumeOptions,
     RunOptions,
+    UsageOptions,
     as_dependencies,
     as_id,
     as_message,
+    as_tenant,
     refuse_unknown,
 )
 from retinue.engine.reading.result import RunResult, RunStatus
+from retinue.engine.reading.scope import Scope, scope_of
 from retinue.engine.service.attempt import Attempt
 from retinue.engine.service.service import RunService
 from retinue.engine.streams import AsyncStream, Stream
@@ -47,8 +52,9 @@ _NOT_GIVEN: Any = object()  # not None, so that an id that is None by mistake ca
 class Runner(Generic[Output]):
     """Runs a member, and keeps its runs and sessions in `db`: a SQLite path, a postgresql:// URL, or else memory.
 
-    It serves any number of threads and event loops. With no member it can only inspect and manage. Where a call takes
-    `user_id`, it finds only that user's runs and sessions. Without one, the caller is trusted.
+    It serves any number of threads and event loops. With no member it can only inspect and manage. A call finds only
+    the runs and sessions of its `tenant`, or with none those that have none. With a `user_id` it finds only that user's
+    among them, and without one the caller is trusted. `quota` is a `Quota`, or a function from a tenant to one.
     """
 
     def __init__(
@@ -63,11 +69,14 @@ class Runner(Generic[Output]):
         on_error: Action | ErrorPolicy | None = None,
         in_doubt: Literal["pause", "report"] = "pause",
         workers: Workers | None = None,
+        quota: QuotaRule | None = None,
     ) -> None:
         if member is not None and not is_member(member):
             raise ConfigError(f"Runner takes a member, not {member!r}. To make a function one, use @workflow.")
         if in_doubt not in ("pause", "report"):
             raise ConfigError(f"in_doubt={in_doubt!r} is not known.{suggestion(str(in_doubt), ['pause', 'report'])}")
+        if not (isinstance(quota, Quota | None) or callable(quota)):
+            raise ConfigError(f"quota= takes Quota(...), or a function from a tenant to one, not {quota!r:.40}.")
         store = open_store(db)
         if workers is not None and isinstance(store, MemoryStore):
             raise ConfigError("workers= needs a db= that the workers share.")
@@ -79,6 +88,7 @@ class Runner(Generic[Output]):
             bounds=given(limits),
             policy=as_policy(on_error),
             in_doubt=in_doubt,
+            quota=quota,
         )
         self._service = RunService(member, settings, store, workers)
 
@@ -107,6 +117,7 @@ class Runner(Generic[Output]):
         row = RunRow(
             run_id=as_id("run_id", options.get("run_id")) or new_run_id(),
             member=member.name,
+            tenant=as_tenant(options.get("tenant")),
             session_id=session_id,
             user_id=as_id("user_id", options.get("user_id")),
             metadata=dumps(metadata),
@@ -135,7 +146,7 @@ class Runner(Generic[Output]):
         work = partial(
             self._service.admission.resume,
             run_id=run_id,
-            user_id=options.get("user_id"),
+            scope=_scope(options),
             answers=dict(answers),
             bounds=bounds,
         )
@@ -144,16 +155,14 @@ class Runner(Generic[Output]):
     def _forked(self, run_id: str, at: int, options: AttemptOptions) -> Attempt:
         refuse_unknown("fork", options, AttemptOptions)
         self._service.admission.check(bounds := given(options.get("limits")))
-        work = partial(
-            self._service.admission.fork, source=run_id, at=at, user_id=options.get("user_id"), bounds=bounds
-        )
+        work = partial(self._service.admission.fork, source=run_id, at=at, scope=_scope(options), bounds=bounds)
         return self._service.attempt(new_run_id(), work, self._dependencies(options, False))
 
-    async def _in_background(self, attempt: Attempt, stream: bool = False) -> RunResult[Any]:
+    async def _in_background(self, attempt: Attempt, options: AttemptOptions, stream: bool = False) -> RunResult[Any]:
         if stream:
             raise ConfigError("A background run has no stream of its own. Read it with Runner.follow().")
         await attempt.until_accepted()
-        return attempt.result or await self._service.reader.get(attempt.run_id)
+        return attempt.result or await self._service.reader.get(attempt.run_id, Scope(_scope(options).tenant))
 
     @overload
     def run(
@@ -183,7 +192,7 @@ class Runner(Generic[Output]):
 
     def start_async(self, input: object, **options: Unpack[RunOptions]) -> Later[Output]:
         """`start`, to `await`."""
-        return self._in_background(self._new(input, options, background=True))
+        return self._in_background(self._new(input, options, background=True), options)
 
     @overload
     def resume(
@@ -196,7 +205,9 @@ class Runner(Generic[Output]):
     ) -> Any:
         """Go on with a paused, failed or interrupted run. With `background`, return once the answers are stored."""
         attempt = self._resumed(run_id, options, background)
-        return block_on(self._in_background(attempt, stream)) if background else _sync(attempt, stream, options)
+        return (
+            block_on(self._in_background(attempt, options, stream)) if background else _sync(attempt, stream, options)
+        )
 
     @overload
     def resume_async(
@@ -211,7 +222,7 @@ class Runner(Generic[Output]):
     ) -> Any:
         """`resume`, to `await`, or with `stream=True` to `async for`."""
         attempt = self._resumed(run_id, options, background)
-        return self._in_background(attempt, stream) if background else _async(attempt, stream, options)
+        return self._in_background(attempt, options, stream) if background else _async(attempt, stream, options)
 
     @overload
     def fork(
@@ -237,83 +248,143 @@ class Runner(Generic[Output]):
         """`fork`, to `await`, or with `stream=True` to `async for`."""
         return _async(self._forked(run_id, at, options), stream, options)
 
-    async def get_async(self, run_id: str, *, user_id: str | None = None) -> RunResult[Output]:
+    async def get_async(
+        self, run_id: str, *, tenant: str | None = None, user_id: str | None = None
+    ) -> RunResult[Output]:
         """A run as it stands. A failed one is returned, with its `error`, and not raised."""
-        return await self._service.reader.get(run_id, user_id)
+        return await self._service.reader.get(run_id, scope_of(tenant, user_id))
 
-    async def wait_async(self, run_id: str, *, user_id: str | None = None) -> RunResult[Output]:
+    async def wait_async(
+        self, run_id: str, *, tenant: str | None = None, user_id: str | None = None
+    ) -> RunResult[Output]:
         """`get`, once the run is no longer queued or running."""
-        return await self._service.reader.wait(run_id, user_id)
+        return await self._service.reader.wait(run_id, scope_of(tenant, user_id))
 
     async def runs_async(
         self,
         *,
+        tenant: str | None = None,
+        all_tenants: bool = False,
         user_id: str | None = None,
         session_id: str | None = None,
         status: RunStatus | None = None,
         member: str | None = None,
         metadata: Mapping[str, Any] | None = None,
-        before: str | None = None,
+        search: str | None = None,
+        before: str | RunResult[Any] | None = None,
         limit: int = 50,
     ) -> list[RunResult[Any]]:
-        """Runs, newest first. For the next page, pass the last one's id as `before`."""
+        """Runs, newest first. For the next page, pass the last one, or its id, as `before`.
+
+        `search` finds text in a run's id or input, in any letter case.
+        """
+        reader, scope = self._service.reader, scope_of(tenant, user_id, all_tenants=all_tenants)
+        if not isinstance(search, str | None):
+            raise ConfigError(f"search= takes text, not {search!r:.40}.")
         if not isinstance(member, str | None):
             raise ConfigError(f"member= takes a member's name, not {member!r:.40}.")
         if status is not None and status not in get_args(RunStatus):
             raise ConfigError(f"{status!r} is not a status.{suggestion(str(status), get_args(RunStatus))}")
         where = RunFilter(
-            user_id=as_id("user_id", user_id),
+            tenant=scope.tenant,
+            all_tenants=all_tenants,
+            user_id=scope.user_id,
+            text=search or None,
             session_id=as_id("session_id", session_id),
             member=member,
             metadata=read_only_metadata(metadata),
-            before=None if before is None else (await self._service.reader.find(before, user_id)).position,
+            before=None if before is None else await reader.position_of(before, scope, all_tenants=all_tenants),
         )
-        return await self._service.reader.runs(where, status, limit)
+        return await reader.runs(where, status, limit)
 
     async def history_async(
-        self, session_id: str, *, user_id: str | None = None, offset: int = 0, limit: int | None = None
+        self,
+        session_id: str,
+        *,
+        tenant: str | None = None,
+        user_id: str | None = None,
+        offset: int = 0,
+        limit: int | None = None,
     ) -> list[Message]:
         """A session's messages, oldest first, with nothing trimmed or condensed."""
-        return await self._service.reader.history(session_id, user_id, offset, limit)
+        return await self._service.reader.history(session_id, scope_of(tenant, user_id), offset, limit)
 
     async def events_async(
-        self, run_id: str, *, user_id: str | None = None, after: int = 0, limit: int | None = None
+        self,
+        run_id: str,
+        *,
+        tenant: str | None = None,
+        user_id: str | None = None,
+        after: int = 0,
+        limit: int | None = None,
     ) -> list[Event]:
         """The stored events whose `seq` is above `after`. Deltas are not stored, and outputs are JSON."""
-        return await self._service.reader.events(run_id, user_id, after, limit)
+        return await self._service.reader.events(run_id, scope_of(tenant, user_id), after, limit)
 
-    def follow_async(self, run_id: str, *, user_id: str | None = None, after: int = 0) -> AsyncIterator[Event]:
+    def follow_async(
+        self, run_id: str, *, tenant: str | None = None, user_id: str | None = None, after: int = 0
+    ) -> AsyncIterator[Event]:
         """`follow`, to `async for`."""
-        return self._service.reader.follow(run_id, user_id, after)
+        return self._service.reader.follow(run_id, scope_of(tenant, user_id), after)
 
-    def follow(self, run_id: str, *, user_id: str | None = None, after: int = 0) -> Iterator[Event]:
+    def follow(
+        self, run_id: str, *, tenant: str | None = None, user_id: str | None = None, after: int = 0
+    ) -> Iterator[Event]:
         """`events`, and then each new one until the run is no longer queued or running. Leaving affects no run."""
-        return iterate(self._service.reader.follow(run_id, user_id, after))
+        return iterate(self._service.reader.follow(run_id, scope_of(tenant, user_id), after))
 
-    async def send_async(self, run_id: str, text: str, *, user_id: str | None = None) -> None:
+    async def send_async(
+        self, run_id: str, text: str, *, tenant: str | None = None, user_id: str | None = None
+    ) -> None:
         """Give a running run a message. Raises BusyError if it is not running, or ends before the message arrives."""
-        await self._service.management.send(await self._service.reader.find(run_id, user_id), as_message(text))
+        await self._service.management.send(
+            await self._service.reader.find(run_id, scope_of(tenant, user_id)), as_message(text)
+        )
 
-    async def cancel_async(self, run_id: str, *, user_id: str | None = None) -> RunResult[Output]:
+    async def cancel_async(
+        self, run_id: str, *, tenant: str | None = None, user_id: str | None = None
+    ) -> RunResult[Output]:
         """Stop a run for good, wherever it is running. One that has already ended is left as it is."""
-        return await self._service.management.cancel(await self._service.reader.find(run_id, user_id))
+        return await self._service.management.cancel(await self._service.reader.find(run_id, scope_of(tenant, user_id)))
 
     async def delete_async(
-        self, run_id: str = _NOT_GIVEN, *, session_id: str = _NOT_GIVEN, user_id: str | None = None
+        self,
+        run_id: str = _NOT_GIVEN,
+        *,
+        session_id: str = _NOT_GIVEN,
+        tenant: str | None = None,
+        user_id: str | None = None,
     ) -> int:
         """Erase a run, a session, or with `user_id` alone everything of that user's. Returns how many runs went."""
-        reader, management = self._service.reader, self._service.management
+        reader, management, scope = self._service.reader, self._service.management, scope_of(tenant, user_id)
         if run_id is not _NOT_GIVEN and session_id is _NOT_GIVEN:
-            return await management.delete(run_id=(await reader.find(run_id, user_id)).run_id)
+            return await management.delete(tenant, run_id=(await reader.find(run_id, scope)).run_id)
         if session_id is not _NOT_GIVEN and run_id is _NOT_GIVEN:
-            return await management.delete(session_id=(await reader.find_session(session_id, user_id)).session_id)
+            return await management.delete(tenant, session_id=(await reader.find_session(session_id, scope)).session_id)
         if user_id is not None and run_id is _NOT_GIVEN:
-            return await management.delete(user_id=as_id("user_id", user_id))
+            return await management.delete(tenant, user_id=user_id)
         raise ConfigError("delete takes one of a run's id, session_id= or user_id=.")
 
-    async def prune_async(self, *, older_than: timedelta) -> int:
+    async def prune_async(self, *, older_than: timedelta, tenant: str | None = None, all_tenants: bool = False) -> int:
         """Erase the runs that ended that long ago. Paused runs stay, and so does each session's state."""
-        return await self._service.management.prune(older_than)
+        scope = scope_of(tenant, all_tenants=all_tenants)
+        return await self._service.management.prune(older_than, scope.tenant, all_tenants)
+
+    async def usage_async(self, **options: Unpack[UsageOptions]) -> Usage:
+        """What a tenant's or a user's model calls have used, from `since` up to `until`, with those of deleted runs.
+
+        A time is a datetime, a date in UTC, seconds since the epoch, or a timedelta before now. With `trial`, it is the
+        usage of that evaluation's trials, which is otherwise left out.
+        """
+        return (await self.usage_by_async((), **options)).get((), NO_USAGE)
+
+    async def usage_by_async(
+        self, by: Sequence[str], **options: Unpack[UsageOptions]
+    ) -> dict[tuple[str | None, ...], Usage]:
+        """`usage`, split by any of "tenant", "user", "member", "model" and "day". Each key holds their values."""
+        from retinue.engine.reading.usage import usage_by
+
+        return await usage_by(self._service.store, by, options)
 
     get = blocking(get_async)
     wait = blocking(wait_async)
@@ -324,6 +395,8 @@ class Runner(Generic[Output]):
     cancel = blocking(cancel_async)
     delete = blocking(delete_async)
     prune = blocking(prune_async)
+    usage = blocking(usage_async)
+    usage_by = blocking(usage_by_async)
 
     def subscribe(self, id: str, callback: Callable[[Event], object]) -> None:
         """Have a function, sync or async, called with every event of every run that this runner runs."""
@@ -362,6 +435,10 @@ class Runner(Generic[Output]):
 
 def new_run_id() -> str:
     return f"run_{os.urandom(10).hex()}"
+
+
+def _scope(options: AttemptOptions) -> Scope:
+    return scope_of(options.get("tenant"), options.get("user_id"))
 
 
 def _sync(attempt: Attempt, stream: bool, options: AttemptOptions) -> Any:

@@ -32,6 +32,7 @@ def opening(event: Event, request: ModelRequest | None) -> tuple[str, Values]:
         "gen_ai.agent.name": member,
         "gen_ai.conversation.id": event.session_id,
         "user.id": event.user_id,
+        "retinue.tenant": event.tenant,
         "retinue.run_id": event.run_id,
         "retinue.root_run_id": event.root_run_id,
         "retinue.path": event.path,

@@ -16,6 +16,7 @@ from retinue.core.events import Event
 from retinue.core.messages import Message, ModelRequest
 from retinue.core.pauses import Deny, Outcome
 from retinue.engine.reading.result import RunResult
+from retinue.engine.reading.scope import Scope
 from retinue.engine.runner import Runner, new_run_id, service_of
 from retinue.server.ids import as_given, existing_id, stored_id
 from retinue.server.problems import invalid
@@ -115,7 +116,7 @@ class Client:
         run = await self.get(run_id)
         if self.visibility.hidden:  # a hook may have put anything in it
             raise ForbiddenError("On this server, only an admin may read what a model was sent.")
-        return await service_of(self._runner).reader.request_sent(run.run_id, seq)
+        return await service_of(self._runner).reader.request_sent(run.run_id, seq, Scope(run.tenant))
 
     async def has_session(self, given: str) -> bool:
         """Whether the caller has a session with this id, as given."""

@@ -9,7 +9,8 @@ from temporalio.common import WorkflowIDConflictPolicy
 from temporalio.service import RPCError, RPCStatusCode, TLSConfig
 
 from retinue.core.errors import ConfigError, RetinueError
-from retinue.stores.sql.columns import KEY_LENGTH, pack
+from retinue.stores.keys import Key, id_of
+from retinue.stores.sql.columns import KEY_LENGTH, pack, pack_key
 from retinue.temporal.workflow import WAKE, WORKFLOW
 
 log = logging.getLogger("retinue.temporal")
@@ -52,7 +53,7 @@ class Temporal:
         self._tls = api_key is not None if tls is None else tls
         self._api_key = api_key
         self._connected: Client | None = None
-        self._sent: dict[tuple[str, int], float] = {}
+        self._sent: dict[tuple[Key, int], float] = {}
         self._sent_lock = threading.Lock()
 
     def __repr__(self) -> str:
@@ -81,16 +82,16 @@ class Temporal:
             reason = reason.replace(self._api_key, "***")
         return RetinueError(f"Cannot use Temporal at {self.address}: {reason.rstrip('.')}. {advice}")
 
-    async def _dispatch(self, run_id: str, epoch: int, member: str, *, again: bool = False) -> None:
+    async def _dispatch(self, run: Key, epoch: int, member: str, *, again: bool = False) -> None:
         """`again` means that the run was found waiting, and has probably been handed over already."""
-        key, now = (run_id, epoch), time.monotonic()
+        key, now = (run, epoch), time.monotonic()
         with self._sent_lock:
             while self._sent and self._sent[oldest := next(iter(self._sent))] < now - _REPEAT_SECONDS:
                 del self._sent[oldest]
             if again and key in self._sent:
                 return
-        stored = f"The run {run_id!r} is stored, and will be handed over later."
-        client, queue, packed = await self._client(stored), self._queue(member), pack(run_id)
+        stored = f"The run {id_of(run)!r} is stored, and will be handed over later."
+        client, queue, packed = await self._client(stored), self._queue(member), pack_key(run)
         try:
             await client.start_workflow(
                 WORKFLOW,

@@ -17,6 +17,7 @@ from retinue.core.errors import BusyError, NotFoundError, RunError, StoreError
 from retinue.core.events import ModelCallCompletedEvent, StepCompletedEvent, ToolCallCompletedEvent
 from retinue.engine.runner import Runner, service_of
 from retinue.stores.base import RunFilter, RunRow
+from retinue.stores.keys import Key, id_of, tenant_of
 
 T = TypeVar("T")
 
@@ -45,11 +46,11 @@ class Station:
 class Delivery:
     """One attempt at the activity. It lives on the Temporal worker's event loop."""
 
-    def __init__(self, station: Station, run_id: str) -> None:
+    def __init__(self, station: Station, run: Key) -> None:
         self._station = station
         self._runner = next(iter(station.runners.values()))  # until the run's row says whose it is
         self._service = service_of(self._runner)
-        self._run_id = run_id
+        self._key, self._run_id, self._tenant = run, id_of(run), tenant_of(run)
         self._info = activity.info()
         # Kept in the heartbeat: how many calls had finished, and how many workers have taken the run since.
         tally: Sequence[int] = self._info.heartbeat_details or (0, 1)
@@ -63,7 +64,7 @@ class Delivery:
             # A stale worker, and one that is shutting down, are cancelled too. They must leave the run alone.
             if (details := activity.cancellation_details()) and details.cancel_requested:
                 with suppress(NotFoundError):
-                    await self._there(self._runner.cancel_async(self._run_id))
+                    await self._there(self._runner.cancel_async(self._run_id, tenant=self._tenant))
                 raise
             raise self._give_back("The worker stopped.", 0.1) from None
         except ApplicationError:
@@ -92,7 +93,7 @@ class Delivery:
         force = self._info.attempt > 1
         while True:
             try:
-                row = await self._service.store.get(self._run_id)
+                row = await self._service.store.get(self._key)
                 if row is None:
                     log.warning("Run %r is not in this worker's database. Is the server's another one?", self._run_id)
                 if row is None or row.status not in _ACTIVE:
@@ -101,7 +102,7 @@ class Delivery:
                 if force and await self._keeps_crashing(row):
                     times = self._station.max_crashes
                     reason = f"Its worker died {times} time(s) in a row with no call finishing. It may be the cause."
-                    await self._there(self._service.fail(self._run_id, reason))
+                    await self._there(self._service.fail(self._key, reason))
                     return
                 if force or not row.alive:
                     forced, force = force, False
@@ -124,15 +125,20 @@ class Delivery:
             # To wait here would hold a place that the run ahead of it may need.
             store = self._service.store
             ahead = RunFilter(
-                session_id=row.session_id, statuses=("queued", "running"), managed=True, before=row.position
+                tenant=row.tenant,
+                all_trials=True,
+                session_id=row.session_id,
+                statuses=("queued", "running"),
+                managed=True,
+                before=row.position,
             )
             if await store.runs(ahead, 1):
-                session = await store.session(row.session_id)
+                session = await store.session(row.session_key)
                 if session and session.open_run != row.run_id:
                     raise self._give_back("It waits for an earlier run of its session.", 0.25)
 
     async def _keeps_crashing(self, row: RunRow) -> bool:
-        events = await self._there(self._runner.events_async(self._run_id)) if row.epoch else []
+        events = await self._there(self._runner.events_async(self._run_id, tenant=self._tenant)) if row.epoch else []
         finished = sum(isinstance(event, _FINISHED_CALL) for event in events)
         crashes = self._takers if finished == self._finished else 1
         try:
@@ -173,7 +179,7 @@ class Delivery:
     async def _run(self, force: bool, stop: asyncio.Event) -> bool:
         """On the runs' event loop. A run's own failure is in its journal, and is nothing for Temporal to retry."""
         try:
-            attempt = await self._service.take(self._run_id, force=force)
+            attempt = await self._service.take(self._key, force=force)
             if attempt is None:
                 return False
             stopping = asyncio.ensure_future(stop.wait())
@@ -187,7 +193,7 @@ class Delivery:
         except (RunError, NotFoundError):
             pass
         except Exception as error:  # it would go the same way on every worker
-            row = await self._service.store.get(self._run_id)
+            row = await self._service.store.get(self._key)
             if row and row.status in _ACTIVE and not row.alive and not stop.is_set():
-                await self._service.fail(self._run_id, f"{type(error).__name__}: {error}")
+                await self._service.fail(self._key, f"{type(error).__name__}: {error}")
         return False

@@ -17,7 +17,7 @@ from retinue.core.errors import ConfigError, RetinueError
 from retinue.engine.runner import Runner, service_of
 from retinue.stores.base import RunFilter
 from retinue.stores.memory import MemoryStore
-from retinue.stores.sql.columns import unpack
+from retinue.stores.sql.columns import unpack_key
 from retinue.temporal.client import Temporal
 from retinue.temporal.delivery import Delivery, Station
 from retinue.temporal.workflow import ACTIVITY, RunWorkflow
@@ -175,7 +175,7 @@ class Worker:
 
         @activity.defn(name=ACTIVITY)
         async def drive(packed_run_id: str) -> None:
-            await Delivery(station, unpack(packed_run_id)).see_through()
+            await Delivery(station, unpack_key(packed_run_id)).see_through()
 
         return drive
 

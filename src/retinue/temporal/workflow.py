@@ -1,4 +1,4 @@
-"""One workflow for each run, with the run as its one activity. Only the run's id passes through Temporal.
+"""One workflow for each run, with the run as its one activity. Only its tenant and id pass through Temporal.
 
 Workflows in progress are replayed against this code, so its names and its order of commands must not change.
 """

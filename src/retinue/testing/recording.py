@@ -61,7 +61,7 @@ class StandIn(Model):
 def twin(runner: Runner[Any], store: Store, plugin: Plugin) -> Runner[Any]:
     """A runner with the same member and rules, and nothing else in common."""
     service = service_of(runner)
-    settings = dataclasses.replace(service.settings, plugins=[lambda: plugin], in_doubt="pause")
+    settings = dataclasses.replace(service.settings, plugins=[lambda: plugin], in_doubt="pause", quota=None)
     other: Runner[Any] = Runner()
     other._service = RunService(service.require_member(), settings, store)
     return other

@@ -17,6 +17,7 @@ from retinue.engine.format.history import SessionView
 from retinue.engine.format.keys import APPROVAL
 from retinue.engine.format.records import Record, decode, read_request
 from retinue.engine.reading.result import RunResult
+from retinue.engine.reading.scope import Scope, scope_of
 from retinue.engine.reading.sent import request_sent
 from retinue.engine.replay.index import Index, RecordedStep
 from retinue.engine.runner import Runner, service_of
@@ -29,23 +30,25 @@ from retinue.testing.recording import Address, StandIn, address_of, addresses, t
 T = TypeVar("T")
 
 
-def replay(runner: Runner[T], run_id: str, *, dependencies: Mapping[str, Any] | None = None) -> RunResult[T]:
+def replay(
+    runner: Runner[T], run_id: str, *, dependencies: Mapping[str, Any] | None = None, tenant: str | None = None
+) -> RunResult[T]:
     """Run the runner's member again, with the stored run's model replies, tool results and answers.
 
     No model or tool is called, and the store is not changed. Raises AssertionError at the first place where a model
     would now be sent something else, where other calls are made, or where the result differs.
     """
-    return block_on(_replay(runner, run_id, dependencies))
+    return block_on(_replay(runner, run_id, scope_of(tenant), dependencies))
 
 
-async def _replay(runner: Runner[T], run_id: str, dependencies: Mapping[str, Any] | None) -> RunResult[T]:
+async def _replay(runner: Runner[T], run_id: str, scope: Scope, dependencies: Mapping[str, Any] | None) -> RunResult[T]:
     service = service_of(runner)
-    row = await service.reader.find(run_id, None)
+    row = await service.reader.find(run_id, scope)
     if row.status not in ("completed", "failed", "paused"):
         raise ConfigError(
             f"The run {run_id!r} is {row.status}. Only a completed, failed or paused run can be replayed."
         )
-    stored = _StoredRun(row, decode(row, await service.store.read(row.run_id)), await service.reader.session_of(row))
+    stored = _StoredRun(row, decode(row, await service.store.read(row.key)), await service.reader.session_of(row))
     request, store = read_request(row.request), MemoryStore()
     detach(request, stored.session)
     await store.create(copy_of(row, row.run_id, request), own=False)
@@ -53,10 +56,12 @@ async def _replay(runner: Runner[T], run_id: str, dependencies: Mapping[str, Any
         answers: dict[str, Any] = {}
         while True:
             try:
-                result = await again.resume_async(row.run_id, answers=answers, dependencies=dependencies)
+                result = await again.resume_async(
+                    row.run_id, tenant=row.tenant, answers=answers, dependencies=dependencies
+                )
             except RunError:
-                result = await again.get_async(row.run_id)
-            if not (answers := stored.answers(result, decode(row, await store.read(row.run_id)))):
+                result = await again.get_async(row.run_id, tenant=row.tenant)
+            if not (answers := stored.answers(result, decode(row, await store.read(row.key)))):
                 break
     stored.compare(await service.reader.result_of(row), result)
     return result

@@ -51,7 +51,7 @@ def erase_baselines(
 
 
 def _claim_file(name: str, ctx: Context) -> Path:
-    return baselines_folder() / name / (_prefix(ctx.db, getattr(ctx, "tenant", None)) + _digest(ctx.root_run_id))
+    return baselines_folder() / name / (_prefix(ctx.db, ctx.tenant) + _digest(ctx.root_run_id))
 
 
 def _prefix(db: object, tenant: str | None) -> str:

@@ -30,6 +30,7 @@ from retinue.engine.steps.requests import ask_person
 from retinue.engine.steps.step import Step
 from retinue.engine.tasks import call_from_thread
 from retinue.models.choice import as_model_choice
+from retinue.stores.keys import key_of
 from retinue.tools.callables import function_name, unbound
 
 
@@ -61,6 +62,10 @@ class StepContext:
     @property
     def user_id(self) -> str | None:
         return self._step.execution.row.user_id
+
+    @property
+    def tenant(self) -> str | None:
+        return self._step.execution.row.tenant
 
     @property
     def metadata(self) -> dict[str, Any] | None:
@@ -104,7 +109,8 @@ class StepContext:
     @property
     def idempotency_key(self) -> str:
         created = self._step.execution.row.created  # the id of a deleted run may be used again
-        return hashlib.blake2b(dumps([self.run_id, created, self._step.key]), digest_size=16).hexdigest()
+        run = key_of(self.run_id, self.tenant)
+        return hashlib.blake2b(dumps([run, created, self._step.key]), digest_size=16).hexdigest()
 
     @property
     def resumed(self) -> bool:

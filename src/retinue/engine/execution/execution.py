@@ -14,6 +14,7 @@ from retinue.core.log import log
 from retinue.core.messages import ModelRequest
 from retinue.core.patterns import PatternContext
 from retinue.core.pauses import Request
+from retinue.core.quotas import Quota
 from retinue.engine.execution import plugins
 from retinue.engine.execution.journal import Journal
 from retinue.engine.execution.pause_detection import until_idle
@@ -63,6 +64,7 @@ class Execution:
     fatal: BaseException | None = None
     last_event: Event | None = None  # the root's end, which is published only once it is durable
     used_state: State | None = None  # made on first use
+    quota: Quota | None = None  # the tenant's, for this attempt
     is_sequential = True  # so far, no steps have run at once, and none has failed
     is_closing = False  # its dependencies are being closed, which a stop must not interrupt
     _watcher: asyncio.Task[None] | None = None
@@ -150,7 +152,7 @@ class Execution:
     async def _confirm_ownership(self) -> None:
         """The process may have been frozen during the commit, and another may have taken the run meanwhile."""
         try:
-            row = await self.environment.store.get(self.row.run_id)
+            row = await self.environment.store.get(self.row.key)
         except StoreError as error:
             await self.halt(error)
         if row is None or (row.position, row.epoch) != (self.row.position, self.row.epoch):

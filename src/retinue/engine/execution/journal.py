@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Callable
 
 from retinue.core.errors import RetinueError
+from retinue.core.usage import Charge, Usage
 from retinue.engine.format.records import Record, encode
 from retinue.engine.replay.index import Index
 from retinue.engine.tasks import wake_after
@@ -14,7 +15,7 @@ CRASH_GAP = 1_000_000
 
 
 class Journal:
-    __slots__ = ("_index", "_last", "_lease", "_on_error", "_pending", "_timer", "error", "records", "seq")
+    __slots__ = ("_charges", "_index", "_last", "_lease", "_on_error", "_pending", "_timer", "error", "records", "seq")
 
     def __init__(self, lease: Lease, records: list[Record], on_error: Callable[[BaseException], None]) -> None:
         self.records = records
@@ -22,7 +23,8 @@ class Journal:
         self.error: BaseException | None = None
         self._lease = lease
         self._on_error = on_error
-        self._pending: list[Record] = []
+        self._pending: list[tuple[Record, tuple[Charge, ...]]] = []
+        self._charges: tuple[Charge, ...] = ()
         self._timer: asyncio.Handle | None = None
         self._last: asyncio.Future[None] | None = None
         self._index: Index | None = None
@@ -32,13 +34,18 @@ class Journal:
         self._index = self._index or Index()
         return self._index.catch_up(self.records)
 
+    def charge(self, usage: Usage) -> None:
+        """Enter what was paid for in the ledger, in one commit with the next record that is added."""
+        self._charges += usage._charges
+
     def add(self, record: Record) -> None:
         self.records.append(record)
-        self.relay(record)
+        self.relay(record, self._charges)
+        self._charges = ()
 
-    def relay(self, record: Record) -> None:
+    def relay(self, record: Record, charges: tuple[Charge, ...] = ()) -> None:
         """Queue a record. It is written on the loop's next turn, unless someone commits sooner."""
-        self._pending.append(record)
+        self._pending.append((record, charges))
         if self._timer is None:
             self._timer = asyncio.get_running_loop().call_soon(self.push)
 
@@ -46,7 +53,7 @@ class Journal:
         if self._timer:
             self._timer.cancel()
         pending, self._pending, self._timer = self._pending, [], None
-        return [encode(record) for record in pending]
+        return [encode(record, charges) for record, charges in pending]
 
     def push(self) -> None:
         if (entries := self.take()) and not self.error:

@@ -7,6 +7,7 @@ from retinue.core.events import Event
 from retinue.core.messages import ModelRequest
 from retinue.engine.replay.index import RecordedStep
 from retinue.models.base import Model
+from retinue.stores.keys import Key
 
 
 class Plugin:
@@ -32,5 +33,5 @@ installed: list[Callable[[], Plugin]] = []  # for every runner in the process
 class Workers(Protocol):
     """Runs background runs on other machines."""
 
-    async def _dispatch(self, run_id: str, epoch: int, member: str, *, again: bool = False) -> None: ...
+    async def _dispatch(self, run: Key, epoch: int, member: str, *, again: bool = False) -> None: ...
     async def _close(self) -> None: ...

@@ -9,6 +9,7 @@ from retinue.core.context import Callee, Output
 from retinue.core.errors import ConfigError
 from retinue.core.hooks import HookChain, Hooks
 from retinue.core.limits import ErrorPolicy
+from retinue.core.quotas import QuotaRule
 from retinue.engine.budget import Bounds
 from retinue.engine.execution.plugins import Plugin
 from retinue.models.base import Model
@@ -73,4 +74,5 @@ class Settings:
     bounds: Bounds
     policy: ErrorPolicy | None
     in_doubt: str
+    quota: QuotaRule | None = None
     plugins: Sequence[Callable[[], Plugin]] = ()

@@ -18,14 +18,14 @@ from retinue.core.limits import ErrorPolicy
 from retinue.core.messages import Message
 from retinue.core.pauses import Request
 from retinue.core.readonly import read_only_metadata
-from retinue.core.usage import NO_USAGE, Usage
+from retinue.core.usage import NO_USAGE, Charge, Usage
 from retinue.engine.format.writes import Write
 from retinue.stores.base import Entry, RunRow
 
 T = TypeVar("T")
 
 # The first fields of an event, which say what run it belongs to.
-Place = tuple[str, str | None, str, tuple[str, ...], str | None, str | None, dict[str, Any] | None]
+Place = tuple[str, str | None, str, tuple[str, ...], str | None, str | None, dict[str, Any] | None, str | None]
 
 # A run of one of these kinds keeps a conversation. Format 1 says so by the kind alone; any other has a record for it.
 KINDS_WITH_CONVERSATION = ("agent", "team", "handoff", "group_chat")
@@ -113,7 +113,7 @@ read_turn = _reader(TurnData)
 _read_record = _reader(Record)
 
 
-def encode(record: Record) -> Entry:
+def encode(record: Record, charges: tuple[Charge, ...] = ()) -> Entry:
     """Leaves out what the run's row holds. Run ids lose the root's prefix, so a fork can copy entries as they are."""
     event = record.event
     cut, parent = len(event.root_run_id), event.parent_run_id
@@ -125,10 +125,11 @@ def encode(record: Record) -> Entry:
         session_id=None,
         user_id=None,
         metadata=None,
+        tenant=None,
     )
     if parent is None and type(event) is RunStartedEvent:
         stored = replace(stored, input=None)
-    return Entry(event.seq, dumps(replace(record, event=stored)), not isinstance(event, events.TRANSIENT))
+    return Entry(event.seq, dumps(replace(record, event=stored)), not isinstance(event, events.TRANSIENT), charges)
 
 
 class Decoder:
@@ -149,6 +150,7 @@ class Decoder:
             session_id=row.session_id,
             user_id=row.user_id,
             metadata=self.metadata,
+            tenant=row.tenant,
         )
         if parent is None and type(record.event) is RunStartedEvent and not record.event.resumed:
             record.event = replace(record.event, input=read_request(row.request).input)
@@ -168,4 +170,5 @@ def place_of(event: Event) -> Place:
         event.session_id,
         event.user_id,
         event.metadata,
+        event.tenant,
     )

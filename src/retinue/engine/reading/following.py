@@ -12,6 +12,7 @@ from retinue.engine.format.records import Decoder, Record, place_of
 from retinue.engine.reading.result import status_of
 from retinue.engine.tasks import call_from_thread
 from retinue.stores.base import Entry, RunRow, Store, run_topic
+from retinue.stores.keys import Key, key_of
 
 POLL_SECONDS = 0.25  # for news from a process that the store's hub does not hear
 OWNED_POLL_SECONDS = 3.0  # the hub hears a run that is owned here, unless another process takes it over
@@ -47,8 +48,8 @@ class Mailbox:
             self._news.clear()
 
 
-def poll_seconds(run_id: str, owned: Container[str]) -> float:
-    return OWNED_POLL_SECONDS if run_id in owned else POLL_SECONDS
+def poll_seconds(run: Key, owned: Container[Key]) -> float:
+    return OWNED_POLL_SECONDS if run in owned else POLL_SECONDS
 
 
 def is_active(row: RunRow) -> bool:
@@ -62,33 +63,33 @@ def mailbox(store: Store, topic: str, *, keeps: bool = True) -> Iterator[Mailbox
         yield box
 
 
-async def current(store: Store, run_id: str) -> RunRow | None:
+async def current(store: Store, run: Key) -> RunRow | None:
     """A run's row, or the row of the run whose question it answered."""
-    row = await store.get(run_id)
-    return await store.get(row.alias) if row and row.alias else row
+    row = await store.get(run)
+    return await store.get(key_of(row.alias, row.tenant)) if row and row.alias else row
 
 
 async def until_settled(
-    store: Store, row: RunRow, owned: Container[str] = (), seconds: float | None = None
+    store: Store, row: RunRow, owned: Container[Key] = (), seconds: float | None = None
 ) -> RunRow | None:
     """Wait until a run is neither queued nor running. None if it was deleted."""
     loop = asyncio.get_running_loop()
     deadline = None if seconds is None else loop.time() + seconds
-    with mailbox(store, run_topic(row.run_id), keeps=False) as box:
-        while (latest := await current(store, row.run_id)) and is_active(latest):
+    with mailbox(store, run_topic(row.key), keeps=False) as box:
+        while (latest := await current(store, row.key)) and is_active(latest):
             if deadline and loop.time() > deadline:
                 break
-            await box.wait(poll_seconds(row.run_id, owned))
+            await box.wait(poll_seconds(row.key, owned))
     return latest
 
 
-async def follow(store: Store, row: RunRow, after: int, owned: Container[str] = ()) -> AsyncGenerator[e.Event, None]:
+async def follow(store: Store, row: RunRow, after: int, owned: Container[Key] = ()) -> AsyncGenerator[e.Event, None]:
     """Yields entries from the hub as they come. It reads the store to fill a gap, and to see the run end."""
     decode, text, seen = Decoder(row), _Text(), after
 
     async def stored(stop: int | None = None) -> AsyncGenerator[e.Event, None]:
         nonlocal seen
-        while page := await store.read(row.run_id, seen, PAGE):
+        while page := await store.read(row.key, seen, PAGE):
             for entry in page:
                 if stop is not None and entry.seq >= stop:
                     return
@@ -100,7 +101,7 @@ async def follow(store: Store, row: RunRow, after: int, owned: Container[str] = 
             if len(page) < PAGE:
                 return
 
-    with mailbox(store, run_topic(row.run_id)) as box:
+    with mailbox(store, run_topic(row.key)) as box:
         quiet = True
         while True:
             while box.entries:
@@ -114,19 +115,19 @@ async def follow(store: Store, row: RunRow, after: int, owned: Container[str] = 
                         yield event
             if quiet or box.released:
                 box.released = False
-                latest = await store.get(row.run_id)
+                latest = await store.get(row.key)
                 if box.entries:
                     continue
                 async for event in stored():
                     yield event
                 if box.entries:
                     continue
-                if latest and latest.alias and (target := await store.get(latest.alias)):
+                if latest and latest.alias and (target := await store.get(key_of(latest.alias, row.tenant))):
                     async for event in follow(store, target, int(latest.outcome or 0), owned):
                         yield event
                 if latest is None or not is_active(latest):
                     return
-            await box.wait(poll_seconds(row.run_id, owned))
+            await box.wait(poll_seconds(row.key, owned))
             quiet = not box.entries
 
 

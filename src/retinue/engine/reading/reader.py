@@ -1,4 +1,4 @@
-"""Reads stored runs and sessions. Where a call takes `user_id`, another user's run is not found."""
+"""Reads stored runs and sessions. A run outside the `Scope` of a call is not found."""
 
 import contextlib
 from collections.abc import AsyncGenerator
@@ -7,7 +7,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from retinue.core.errors import NotFoundError
+from retinue.core.errors import ConfigError, NotFoundError
 from retinue.core.events import Event
 from retinue.core.messages import Message, ModelRequest
 from retinue.engine.execution.settings import Runnable
@@ -18,10 +18,12 @@ from retinue.engine.format.writes import changed
 from retinue.engine.options import as_id, check_count
 from retinue.engine.reading.following import PAGE, current, follow, is_active, until_settled
 from retinue.engine.reading.result import RunResult, RunStatus, status_of
+from retinue.engine.reading.scope import Scope
 from retinue.engine.reading.sent import request_sent
 from retinue.engine.reading.sessions import Sessions
 from retinue.engine.replay.index import Index
 from retinue.stores.base import RunFilter, RunRow, SessionRow, Store
+from retinue.stores.keys import Key, key_of
 
 _NO_SESSION = SessionView()
 
@@ -32,30 +34,35 @@ def session_of_request(request: RunRequest) -> SessionView:
     return SessionView(Conversation(base.messages), base.state, base.holders) if base else _NO_SESSION
 
 
+def no_run(run_id: object) -> NotFoundError:
+    return NotFoundError(f"There is no run {run_id!r}.")
+
+
 class RunReader:
     """`member` gives the type of its own runs' outputs."""
 
     def __init__(self, store: Store, member: Runnable[Any] | None) -> None:
         self.store, self._member = store, member
         self.sessions = Sessions(store)
-        self.running_here: set[str] = set()  # their news comes through the hub, so followers need seldom poll
+        self.running_here: set[Key] = set()  # their news comes through the hub, so followers need seldom poll
 
-    async def find(self, run_id: str, user_id: str | None = None, *, strictly: bool = False) -> RunRow:
-        """With no `user_id` the caller is trusted with any run, unless `strictly`."""
-        as_id("user_id", user_id)
-        row = await current(self.store, run_id) if isinstance(run_id, str) else None
-        if row is None or ((strictly or user_id is not None) and row.user_id != user_id):
-            raise NotFoundError(f"There is no run {run_id!r}.")
+    async def find(self, run_id: str, scope: Scope) -> RunRow:
+        row = await current(self.store, key_of(run_id, scope.tenant)) if isinstance(run_id, str) else None
+        if row is None or scope.user_id not in (None, row.user_id):
+            raise no_run(run_id)
         return row
 
-    async def find_session(self, session_id: str, user_id: str | None) -> SessionRow:
-        session = await self.store.session(session_id) if isinstance(session_id, str) else None
-        if session is None or as_id("user_id", user_id) not in (None, session.user_id):
+    async def latest(self, row: RunRow) -> RunRow:
+        return await self.find(row.run_id, Scope(row.tenant))
+
+    async def find_session(self, session_id: str, scope: Scope) -> SessionRow:
+        session = await self.store.session(key_of(session_id, scope.tenant)) if isinstance(session_id, str) else None
+        if session is None or scope.user_id not in (None, session.user_id):
             raise NotFoundError(f"There is no session {session_id!r}.")
         return session
 
     async def records(self, row: RunRow) -> list[Record]:
-        return decode(row, await self.store.read(row.run_id))
+        return decode(row, await self.store.read(row.key))
 
     async def session_of(self, row: RunRow, *, journals: bool = True) -> SessionView:
         """What a run began from. Without `journals` it has the state, and no conversation."""
@@ -67,41 +74,61 @@ class RunReader:
     async def result_of(self, row: RunRow) -> RunResult[Any]:
         outcome = read_outcome(row.outcome)
         state = outcome.state or {}
-        if status_of(row) == "interrupted":  # it stored no outcome, so only its journal knows how far it got
+        if row.status == "running" or status_of(row) == "interrupted":  # only its journal knows how far it has got
             index = Index().catch_up(await self.records(row))
             outcome.usage = index.root.run.tally.usage() if index.root.run else outcome.usage
+        if status_of(row) == "interrupted":
             state = index.committed_state((await self.session_of(row, journals=False)).state)
         elif row.outcome and outcome.state is None:
             state = changed((await self.session_of(row, journals=False)).state, outcome.changes)
         member = self._member
         return RunResult(row, outcome, state, member.output_type if member and member.name == row.member else None)
 
-    async def get(self, run_id: str, user_id: str | None = None) -> RunResult[Any]:
-        return await self.result_of(await self.find(run_id, user_id))
+    async def get(self, run_id: str, scope: Scope) -> RunResult[Any]:
+        return await self.result_of(await self.find(run_id, scope))
 
-    async def wait(self, run_id: str, user_id: str | None) -> RunResult[Any]:
-        await until_settled(self.store, await self.find(run_id, user_id), self.running_here)
-        return await self.get(run_id, user_id)
+    async def latest_result(self, row: RunRow) -> RunResult[Any]:
+        return await self.result_of(await self.latest(row))
+
+    async def wait(self, run_id: str, scope: Scope) -> RunResult[Any]:
+        await until_settled(self.store, await self.find(run_id, scope), self.running_here)
+        return await self.get(run_id, scope)
 
     async def runs(self, where: RunFilter, status: RunStatus | None, limit: int) -> list[RunResult[Any]]:
         check_count("limit", limit)
-        # The store cannot tell an interrupted run from a running one, so that part of the filter is applied here.
+        # The store cannot tell an interrupted run from a running one, or find a session without its tenant.
         where.statuses = ("queued", "running") if status == "interrupted" else status and (status,)
-        found: list[RunResult[Any]] = []
+        session_id, where.session_id = where.session_id, None if where.all_tenants else where.session_id
+        found: list[RunRow] = []
         while len(found) < limit and (page := await self.store.runs(where, limit)):
-            found += [await self.result_of(row) for row in page if status in (None, status_of(row))]
+            found += [row for row in page if status in (None, status_of(row)) and session_id in (None, row.session_id)]
             where.before = page[-1].position
             if len(page) < limit:
                 break
-        return found[:limit]
+        return [await self.result_of(row) for row in found[:limit]]
 
-    async def history(self, session_id: str, user_id: str | None, offset: int, limit: int | None) -> list[Message]:
+    async def position_of(self, run: "str | RunResult[Any]", scope: Scope, *, all_tenants: bool) -> int:
+        """Where a page of runs ended. A result knows that, even if its run has been deleted since."""
+        if isinstance(run, RunResult):
+            return run._row.position
+        if not all_tenants:
+            return (await self.find(run, scope)).position
+        where = RunFilter(all_tenants=True, all_trials=True, text=as_id("before", run))
+        rows = [row for row in await self.store.runs(where, PAGE) if row.run_id == run]
+        if len(rows) > 1:
+            raise ConfigError(f"Several tenants have a run {run!r}. Give before= the run's result, not its id.")
+        if not rows:
+            raise no_run(run)
+        return rows[0].position
+
+    async def history(self, session_id: str, scope: Scope, offset: int, limit: int | None) -> list[Message]:
         check_count("offset", offset)
         check_count("limit", 0 if limit is None else limit)
-        session = await self.find_session(session_id, user_id)
+        session = await self.find_session(session_id, scope)
         view = await self.sessions.view(session)
         conversation = view.conversation
-        if session.open_run and view.turns == session.turns and (row := await self.store.get(session.open_run)):
+        is_current = session.open_run and view.turns == session.turns
+        if is_current and (row := await self.store.get(key_of(session.open_run or "", session.tenant))):
             ended = not is_active(row) and row.status != "paused"
             append_run_to_history(conversation := conversation.copy(), row, await self.records(row), ended=ended)
         # Later turns are sent these same messages, and a call's arguments are the one part that a caller could change.
@@ -110,23 +137,23 @@ class RunReader:
             for m in conversation.messages[offset:][:limit]
         ]
 
-    async def events(self, run_id: str, user_id: str | None, after: int, limit: int | None) -> list[Event]:
+    async def events(self, run_id: str, scope: Scope, after: int, limit: int | None) -> list[Event]:
         check_count("after", after)
         check_count("limit", 0 if limit is None else limit)
-        row = await self.find(run_id, user_id)
+        row = await self.find(run_id, scope)
         read, found = Decoder(row), list[Event]()
-        while (limit is None or len(found) < limit) and (page := await self.store.read(row.run_id, after, PAGE)):
+        while (limit is None or len(found) < limit) and (page := await self.store.read(row.key, after, PAGE)):
             found += [record.event for record in map(read, page) if record.role == "public"]
             after = page[-1].seq
         return found[:limit]
 
-    async def follow(self, run_id: str, user_id: str | None, after: int) -> AsyncGenerator[Event, None]:
+    async def follow(self, run_id: str, scope: Scope, after: int) -> AsyncGenerator[Event, None]:
         check_count("after", after)
-        row = await self.find(run_id, user_id)
+        row = await self.find(run_id, scope)
         async with contextlib.aclosing(follow(self.store, row, after, self.running_here)) as events:
             async for event in events:
                 yield event
 
-    async def request_sent(self, run_id: str, seq: int, user_id: str | None = None) -> ModelRequest:
-        row = await self.find(run_id, user_id)
+    async def request_sent(self, run_id: str, seq: int, scope: Scope) -> ModelRequest:
+        row = await self.find(run_id, scope)
         return request_sent(row, await self.records(row), await self.session_of(row), seq)

@@ -43,6 +43,9 @@ class RunResult(Generic[Output]):
         self.member: str = row.member
         self.session_id: str | None = row.session_id
         self.user_id: str | None = row.user_id
+        self.tenant: str | None = row.tenant
+        self.closed: bool = row.closed  # it can never be resumed
+        self.forked_from: str | None = row.forked_from
         self.metadata: dict[str, Any] | None = loads(row.metadata)
         self.created: float = row.created
         self.updated: float = row.updated
@@ -88,6 +91,9 @@ class RunResult(Generic[Output]):
             "member",
             "session_id",
             "user_id",
+            "tenant",
+            "closed",
+            "forked_from",
             "metadata",
             "created",
             "updated",

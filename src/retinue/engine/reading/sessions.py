@@ -9,6 +9,7 @@ from retinue.engine.format.history import SessionView, append_run_to_history
 from retinue.engine.format.records import Record, decode, read_turn
 from retinue.engine.format.writes import apply
 from retinue.stores.base import RunRow, SessionRow, Store
+from retinue.stores.keys import Key
 
 CACHED_SESSIONS = 256
 
@@ -18,27 +19,27 @@ class Sessions:
 
     def __init__(self, store: Store) -> None:
         self._store = store
-        self._recent: OrderedDict[str, SessionView] = OrderedDict()
+        self._recent: OrderedDict[Key, SessionView] = OrderedDict()
         self._lock = threading.Lock()
 
     async def view(self, session: SessionRow) -> SessionView:
-        view = self._recent.get(session.session_id)
+        view = self._recent.get(session.key)
         if view is None or view.revision != session.revision or view.turns > session.turns:
             view = SessionView(revision=session.revision)
         if view.turns < session.turns:
-            view = await self._extend(view, session.session_id)
-        self._keep(session.session_id, view)
+            view = await self._extend(view, session.key)
+        self._keep(session.key, view)
         return view
 
     def add_turn(self, before: SessionView, row: RunRow, records: Sequence[Record], turn: bytes) -> None:
         """A run here has closed, so the next turn need not read it back."""
-        if row.session_id is not None and self._recent.get(row.session_id) is before:
-            self._keep(row.session_id, _extended(before, [(turn, row, records)]))
+        if row.session_id is not None and self._recent.get(row.session_key) is before:
+            self._keep(row.session_key, _extended(before, [(turn, row, records)]))
 
-    def _keep(self, session_id: str, view: SessionView) -> None:
+    def _keep(self, session: Key, view: SessionView) -> None:
         with self._lock:
-            self._recent[session_id] = view
-            self._recent.move_to_end(session_id)
+            self._recent[session] = view
+            self._recent.move_to_end(session)
             if len(self._recent) > CACHED_SESSIONS:
                 self._recent.popitem(last=False)
 
@@ -46,12 +47,12 @@ class Sessions:
         """The session as a run found it: after `turn` turns, or after all of them."""
         if row.session_id is None:
             return SessionView()
-        return await self._extend(SessionView(), row.session_id, turn, journals)
+        return await self._extend(SessionView(), row.session_key, turn, journals)
 
     async def _extend(
-        self, old: SessionView, session_id: str, stop: int | None = None, journals: bool = True
+        self, old: SessionView, session: Key, stop: int | None = None, journals: bool = True
     ) -> SessionView:
-        turns = (await self._store.turns(session_id, old.turns, journals=journals))[:stop]
+        turns = (await self._store.turns(session, old.turns, journals=journals))[:stop]
         return _extended(old, ((turn.data, row, decode(row, entries) if row else ()) for turn, row, entries in turns))
 
     def forget(self) -> None:

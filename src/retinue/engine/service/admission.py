@@ -12,6 +12,7 @@ from typing import Any
 from retinue.core.errors import BusyError, ConfigError, ReplayError, RetinueError
 from retinue.core.events import detached
 from retinue.core.jsonio import dumps
+from retinue.core.quotas import Quota
 from retinue.engine.budget import Bounds
 from retinue.engine.execution.checks import check_tree
 from retinue.engine.execution.execution import Environment
@@ -21,8 +22,9 @@ from retinue.engine.execution.settings import Runnable
 from retinue.engine.format.inputs import answer_in, read_input
 from retinue.engine.format.records import Record, RunRequest, read_outcome, read_request
 from retinue.engine.reading.following import follow, is_active, until_settled
-from retinue.engine.reading.reader import RunReader, session_of_request
+from retinue.engine.reading.reader import RunReader, no_run, session_of_request
 from retinue.engine.reading.result import RunResult
+from retinue.engine.reading.scope import Scope
 from retinue.engine.replay.index import Index
 from retinue.engine.service.answers import answer_records
 from retinue.engine.service.attempt import Attempt
@@ -46,6 +48,7 @@ class Admission:
     def check(self, bounds: Bounds) -> None:
         """Raises ConfigError if the member could not run under these limits."""
         priced = bounds.get("cost", self._settings.bounds.get("cost")) is not None
+        priced = priced or (isinstance(quota := self._settings.quota, Quota) and quota.cost is not None)
         if priced not in self._checked and not self._settings.plugins:  # which may stand in for the models
             check_tree(self.member, self._settings.model, self._settings.models, priced=priced)
             self._checked.add(priced)
@@ -60,25 +63,27 @@ class Admission:
         own = not for_workers or row.session_id is not None
         lease = await self._store.create(row, own=own, entries=entries, eager=True)
         if isinstance(lease, RunRow):
-            return await self._rejoin(attempt, await self._reader.find(row.run_id, row.user_id, strictly=True))
+            if (taken := await self._reader.latest(row)).user_id != row.user_id:
+                raise no_run(row.run_id)
+            return await self._rejoin(attempt, taken)
         if lease is None:
             return await self._dispatch(row)
         async with holding(lease):
             records = await self._reader.records(lease.row) if entries else []
             return await self._proceed(attempt, lease, request, records, is_new=True)
 
-    async def fork(self, attempt: Attempt, source: str, at: int, user_id: str | None, bounds: Bounds) -> Result:
-        row = await self._reader.find(source, user_id)
+    async def fork(self, attempt: Attempt, source: str, at: int, scope: Scope, bounds: Bounds) -> Result:
+        row = await self._reader.find(source, scope)
         request = check_can_resume(self.member, self._settings, attempt, row)
-        entries = entries_until(at, row, await self._store.read(row.run_id))
+        entries = entries_until(at, row, await self._store.read(row.key))
         request.limits = {**request.limits, **bounds}
         detach(request, await self._reader.session_of(row))
         return await self.begin(attempt, copy_of(row, attempt.run_id, request), request, entries)
 
     async def resume(
-        self, attempt: Attempt, run_id: str, user_id: str | None, answers: Mapping[str, Any], bounds: Bounds
+        self, attempt: Attempt, run_id: str, scope: Scope, answers: Mapping[str, Any], bounds: Bounds
     ) -> Result:
-        row = await self._reader.find(run_id, user_id)
+        row = await self._reader.find(run_id, scope)
         attempt.run_id = row.run_id
         if row.closed:
             if row.status == "failed" or (answers and row.status == "cancelled"):
@@ -91,10 +96,10 @@ class Admission:
         check_can_resume(self.member, self._settings, attempt, row)
         if row.managed and is_active(row) and self.managed:
             raise BusyError(f"The run {row.run_id!r} is already {row.status}.")
-        lease = await self._store.claim(row.run_id, status="running")
+        lease = await self._store.claim(row.key, status="running")
         if lease.row.closed:
             await give_back(lease)
-            return await self.resume(attempt, run_id, user_id, answers, bounds)
+            return await self.resume(attempt, run_id, scope, answers, bounds)
         async with holding(lease):
             request = read_request(lease.row.request)  # another resume may have changed its limits meanwhile
             request.limits = {**request.limits, **bounds}
@@ -117,7 +122,7 @@ class Admission:
             raise ConfigError(f"The id {row.run_id!r} is taken by a run of {row.member!r}. Choose another run_id.")
         if row.status in ("queued", "running") and not is_active(row):
             with contextlib.suppress(BusyError):
-                return await self.resume(attempt, row.run_id, None, {}, {})
+                return await self.resume(attempt, row.run_id, Scope(row.tenant), {}, {})
         if not (attempt.background or attempt.stop_as):
             watching = asyncio.create_task(self._watch(attempt, row))
             attempt.wake = watching.cancel  # it is someone else's run, so a cancel ends only the watching
@@ -127,7 +132,7 @@ class Admission:
                 watching.cancel()
             if not watching.cancelled():
                 watching.result()
-            row = await self._reader.find(row.run_id)
+            row = await self._reader.latest(row)
         return await self._reader.result_of(row)
 
     async def _watch(self, attempt: Attempt, row: RunRow) -> None:
@@ -140,8 +145,8 @@ class Admission:
 
     async def _dispatch(self, row: RunRow) -> Result:
         if self._workers:
-            await self._workers._dispatch(row.run_id, row.epoch, row.member)
-        return await self._reader.get(row.run_id)
+            await self._workers._dispatch(row.key, row.epoch, row.member)
+        return await self._reader.latest_result(row)
 
     async def _answer(
         self,
@@ -168,7 +173,7 @@ class Admission:
             await lease.release(Ending(status="queued", request=dumps(request), managed=True))
             if self._workers:
                 return await self._dispatch(lease.row)
-            lease = await self._store.claim(lease.row.run_id, status="running")
+            lease = await self._store.claim(lease.row.key, status="running")
         async with holding(lease):
             return await self._proceed(attempt, lease, request, records)
 
@@ -198,12 +203,12 @@ class Admission:
             return await close_run(reader, lease, attempt.publish)
         if attempt.stop_as:
             await lease.release(Ending(status="queued" if row.session_id and not turn else "running"))
-            return await reader.get(row.run_id)
-        reader.running_here.add(row.run_id)
+            return await reader.latest_result(row)
+        reader.running_here.add(row.key)
         try:
             return await attempt.execute(self.member, lease, request, records, session, reader.sessions)
         finally:
-            reader.running_here.discard(row.run_id)
+            reader.running_here.discard(row.key)
 
     async def _reply(self, attempt: Attempt, asking: Lease, reply: Lease, request: RunRequest, is_new: bool) -> Result:
         """The new run's message answers a question of the session's paused run, which goes on in its place."""
@@ -214,7 +219,7 @@ class Admission:
                 asked.limits = {**asked.limits, **request.limits}
                 return await self._answer(attempt, asking, asked, {question.id: answer_in(request)}, reply)
         except RetinueError as error:
-            if (row := await self._store.get(reply.row.run_id)) and not row.alias:
+            if (row := await self._store.get(reply.row.key)) and not row.alias:
                 await self._refuse(attempt, reply, error, is_new)
             raise
 
@@ -223,7 +228,7 @@ class Admission:
         with contextlib.suppress(RetinueError):
             if is_new and attempt.has_caller:
                 await lease.release(Ending(status="cancelled", close=True))
-                await self._store.delete(run_id=lease.row.run_id)
+                await self._store.delete(run_id=lease.row.run_id, tenant=lease.row.tenant)
             elif not attempt.has_caller and isinstance(error, BusyError | ConfigError | ReplayError):
                 await close_run(self._reader, lease, attempt.publish, error)
             else:

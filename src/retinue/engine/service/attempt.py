@@ -282,7 +282,9 @@ class Attempt:
         if fatal:
             raise fatal
         raised = _contained_errors(execution) | ({-1: failure} if failure else {})
-        ended = replace(row, status=status, alive=False, updated=last.time if last else row.updated)
+        ended = replace(
+            row, status=status, alive=False, closed=ending.close, updated=last.time if last else row.updated
+        )
         return RunResult(ended, outcome, copy_json(state), root.frame.member.output_type, raised)
 
 

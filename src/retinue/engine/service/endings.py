@@ -71,7 +71,7 @@ def _closing_records(row: RunRow, records: list[Record], failure: Failure | None
     index = Index().catch_up(records)
     added = after_crash(records, index)
     seq = (added or records)[-1].event.seq if records else 0
-    place = row.run_id, None, row.run_id, (row.member,), row.session_id, row.user_id, Decoder(row).metadata
+    place = row.run_id, None, row.run_id, (row.member,), row.session_id, row.user_id, Decoder(row).metadata, row.tenant
     request, now = read_request(row.request), time.time()
     usage = index.root.run.tally.usage() if index.root.run else NO_USAGE
     input = None if records else request.input
@@ -106,7 +106,7 @@ async def close_run(
     await lease.release(ending)
     for record in added:
         publish(record.event)
-    return await reader.get(row.run_id)
+    return await reader.latest_result(row)
 
 
 @contextlib.asynccontextmanager

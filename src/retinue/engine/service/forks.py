@@ -32,7 +32,10 @@ def copy_of(row: RunRow, run_id: str, request: RunRequest) -> RunRow:
     return RunRow(
         run_id=run_id,
         member=row.member,
+        tenant=row.tenant,
         user_id=row.user_id,
+        trial=row.trial,
+        forked_from=row.run_id,
         metadata=row.metadata,
         request=dumps(request),
         created=now,

@@ -29,11 +29,11 @@ class Management:
         """Returns once the run's journal has the message."""
         store, id, seen, deadline = self._store, os.urandom(8).hex(), 0, time.monotonic() + _PATIENCE
         if row.alive and row.status == "running":
-            with mailbox(store, run_topic(row.run_id)) as box:
-                await store.signal(row.run_id, dumps(["message", row.epoch, id, text]))
+            with mailbox(store, run_topic(row.key)) as box:
+                await store.signal(row.key, dumps(["message", row.epoch, id, text]))
                 while time.monotonic() < deadline:
-                    latest = await store.get(row.run_id)
-                    for entry in await store.read(row.run_id, seen):
+                    latest = await store.get(row.key)
+                    for entry in await store.read(row.key, seen):
                         if id.encode() in entry.data:
                             return
                         seen = entry.seq
@@ -47,42 +47,55 @@ class Management:
         while row.status in _OPEN:
             try:
                 # An owner that has not answered by the deadline is frozen, and its next write will be refused.
-                lease = await self._store.claim(row.run_id, force=time.monotonic() > deadline)
+                lease = await self._store.claim(row.key, force=time.monotonic() > deadline)
             except BusyError:
-                await self._store.signal(row.run_id, dumps(["cancel"]))
+                await self._store.signal(row.key, dumps(["cancel"]))
                 await until_settled(self._store, row, seconds=1.0)
             else:
                 if lease.row.status in _OPEN:
                     return await close_run(self._reader, lease, self._publish)
                 await give_back(lease)
-            row = await self._reader.find(row.run_id)
+            row = await self._reader.latest(row)
         return await self._reader.result_of(row)
 
     async def delete(
-        self, *, run_id: str | None = None, session_id: str | None = None, user_id: str | None = None
+        self,
+        tenant: str | None,
+        *,
+        run_id: str | None = None,
+        session_id: str | None = None,
+        user_id: str | None = None,
     ) -> int:
-        count = await self._store.delete(run_id=run_id, session_id=session_id, user_id=user_id)
-        await self._forget(run_ids=[run_id] if run_id else [], session_id=session_id, user_id=user_id)
+        count = await self._store.delete(run_id=run_id, session_id=session_id, user_id=user_id, tenant=tenant)
+        await self._forget(tenant=tenant, run_ids=[run_id] if run_id else [], session_id=session_id, user_id=user_id)
         return count
 
-    async def prune(self, older_than: timedelta) -> int:
+    async def prune(self, older_than: timedelta, tenant: str | None, all_tenants: bool) -> int:
         if not isinstance(older_than, timedelta) or older_than < timedelta(0):
             raise ConfigError(f"older_than= takes a timedelta that is not negative, not {older_than!r:.40}.")
-        cutoff, erased = time.time() - older_than.total_seconds(), list[str]()
-        where = RunFilter(statuses=("completed", "failed", "cancelled"), updated_before=cutoff)
+        cutoff, erased = time.time() - older_than.total_seconds(), dict[str | None, list[str]]()
+        where = RunFilter(
+            statuses=("completed", "failed", "cancelled"),
+            updated_before=cutoff,
+            tenant=tenant,
+            all_tenants=all_tenants,
+            all_trials=True,
+        )
         while page := await self._store.runs(where, PAGE):
             for row in page:
                 with contextlib.suppress(BusyError, NotFoundError):  # it has been resumed or deleted meanwhile
                     if row.session_id is not None and not row.closed:  # so that the session keeps what it wrote
-                        lease = await self._store.claim(row.run_id)
+                        lease = await self._store.claim(row.key)
                         if lease.row.epoch != row.epoch + 1:
                             await give_back(lease)
                             continue
                         await close_run(self._reader, lease, self._publish)
-                    erased += [row.run_id] * await self._store.delete(run_id=row.run_id)
+                    if await self._store.delete(run_id=row.run_id, tenant=row.tenant):
+                        erased.setdefault(row.tenant, []).append(row.run_id)
             where.before = page[-1].position
-        await self._forget(run_ids=erased)
-        return len(erased)
+        for owner, run_ids in erased.items():
+            await self._forget(tenant=owner, run_ids=run_ids)
+        return sum(map(len, erased.values()))
 
     async def _forget(self, **erased: Any) -> None:
         """Drop the copies that are kept outside the store."""

@@ -22,6 +22,7 @@ from retinue.engine.service.management import Management
 from retinue.engine.service.subscribers import Subscribers
 from retinue.engine.tasks import THREAD_GRACE
 from retinue.stores.base import Lease, RunFilter, RunRow, Status, Store
+from retinue.stores.keys import Key
 
 _RECOVERY_PAGE = 1000
 
@@ -83,32 +84,38 @@ class RunService:
             clean_up=self.close if self.one_off else None,
         )
 
-    async def _claim_active(self, run_id: str, force: bool, status: Status | None = None) -> Lease | None:
-        row = await self.store.get(run_id)
+    async def _claim_active(self, run: Key, force: bool, status: Status | None = None) -> Lease | None:
+        row = await self.store.get(run)
         if row is None or row.status not in ("queued", "running"):
             return None
-        lease = await self.store.claim(run_id, force=force, status=status)
+        lease = await self.store.claim(run, force=force, status=status)
         if lease.row.status in ("queued", "running"):
             return lease
         await give_back(lease)
         return None
 
-    async def take(self, run_id: str, force: bool = True) -> Attempt | None:
+    async def take(self, run: Key, force: bool = True) -> Attempt | None:
         """Go on with a queued or running run here. None if it is neither."""
-        if (lease := await self._claim_active(run_id, force, "running")) is None:
+        if (lease := await self._claim_active(run, force, "running")) is None:
             return None
-        attempt = self.attempt(run_id, partial(self.admission.take_over, lease=lease), {}, background=True)
+        attempt = self.attempt(lease.row.run_id, partial(self.admission.take_over, lease=lease), {}, background=True)
         attempt.begin()
         return attempt
 
-    async def fail(self, run_id: str, message: str) -> None:
+    async def fail(self, run: Key, message: str) -> None:
         """Fail a queued or running run without running it. It can still be resumed."""
-        if lease := await self._claim_active(run_id, True):
+        if lease := await self._claim_active(run, True):
             await close_run(self.reader, lease, self.subscribers.put, RuntimeError(message), resumable=True)
 
     async def recover(self) -> int:
         """Take up this member's managed runs that have no living owner. Returns how many there were."""
-        where = RunFilter(member=self.require_member().name, statuses=("queued", "running"), managed=True)
+        where = RunFilter(
+            member=self.require_member().name,
+            statuses=("queued", "running"),
+            managed=True,
+            all_tenants=True,
+            all_trials=True,
+        )
         orphans: list[RunRow] = []
         while True:
             page = await self.store.runs(where, _RECOVERY_PAGE)
@@ -119,9 +126,9 @@ class RunService:
         for row in reversed(orphans):
             with contextlib.suppress(BusyError, NotFoundError):
                 if self.workers:
-                    await self.workers._dispatch(row.run_id, row.epoch, row.member, again=True)
+                    await self.workers._dispatch(row.key, row.epoch, row.member, again=True)
                 else:
-                    await self.take(row.run_id, force=False)
+                    await self.take(row.key, force=False)
         return len(orphans)
 
     async def drain(self, timeout: float | None) -> None:

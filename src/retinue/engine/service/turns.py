@@ -50,7 +50,7 @@ class Turns:
 
         `managed` says that a server or a worker will take up a run whose owner has died.
         """
-        with mailbox(self._reader.store, session_topic(lease.row.session_id or "")) as box:
+        with mailbox(self._reader.store, session_topic(lease.row.session_key)) as box:
             attempt.wake = lambda: box([])
             while not attempt.stop_as:
                 other = await lease.take_turn()
@@ -62,21 +62,21 @@ class Turns:
                             return answered
                     continue
                 caller = current_step.get()
-                if caller and caller.execution.row.run_id == other.run_id and not attempt.background:
+                if caller and caller.execution.row.key == other.key and not attempt.background:
                     raise BusyError(
                         f"The run {other.run_id!r} would wait for its own session. Use ctx.call, or another session."
                     )
                 if not wait:
                     return None
                 attempt.accept()
-                await box.wait(poll_seconds(other.run_id, self._reader.running_here))
+                await box.wait(poll_seconds(other.key, self._reader.running_here))
         return None
 
     async def _answer_or_close(self, attempt: Attempt, other: RunRow, request: RunRequest) -> Lease | None:
         """For a run in the way that nobody is running: its lease if the message answers it. Otherwise it is closed."""
         answers = self._is_reply(attempt, other, request)
         try:
-            lease = await self._reader.store.claim(other.run_id, status="running" if answers else None)
+            lease = await self._reader.store.claim(other.key, status="running" if answers else None)
         except (BusyError, NotFoundError):
             raise _LostRace from None
         if lease.row.epoch != other.epoch + 1:

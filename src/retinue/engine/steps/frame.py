@@ -62,6 +62,7 @@ class RunFrame:
             row.session_id,
             row.user_id,
             execution.metadata,
+            row.tenant,
         )
         depth = len(self.path)
         self.model: ModelChoice | None = member.model or (parent or settings).model

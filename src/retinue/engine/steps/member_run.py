@@ -72,6 +72,10 @@ async def execute_run(step: Step, data: Any, shape: Any) -> Record:
     for budget in frame.budgets:
         if depth - budget.depth >= budget.bounds.get("depth", depth):
             raise frame.breach(budget, "depth")
+    if step.execution.settings.quota and not step.parent:
+        from retinue.engine.steps.quota import admit
+
+        await admit(step)
     timed = [budget for budget in frame.own_budgets if "seconds" in budget.bounds]
     try:
         output = await (_act_in_time(step, timed, data, shape) if timed else _act(step, data, shape))

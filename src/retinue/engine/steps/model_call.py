@@ -80,6 +80,10 @@ class ModelCaller:
             response = await self._before(step, request) if frame.hooks.before_model else None
             if frame.has_concurrency_limit:
                 await step.take_slots()
+            if execution.quota and response is None:
+                from retinue.engine.steps.quota import check_spending
+
+                await check_spending(step, execution.quota, model)
             step.raise_if_stopped()
             self._record_start(step, model, request)
             deltas = DeltaEvents(step) if self._purpose == "reply" else None
@@ -97,6 +101,7 @@ class ModelCaller:
             deltas.text(response.text)
         usage = spent_by(response.usage, frame.member.name)
         frame.spend(usage)
+        execution.journal.charge(usage)
         return replace(response, usage=usage)
 
     async def _before(self, step: Step, request: ModelRequest) -> ModelResponse | None:

@@ -80,6 +80,14 @@ def unpack(packed: Any) -> Any:
     return packed[1 + _DIGEST_LENGTH :].encode().decode("unicode_escape")
 
 
+def unpack_key(packed: str) -> Key:
+    name: str = unpack(packed)
+    if not packed.startswith(_IN_TENANT):
+        return name
+    length, _, rest = unpack(packed[len(_IN_TENANT) :]).partition(":")
+    return rest[: int(length)], name
+
+
 def signal_label(name: str) -> str:
     return f"signal {slot(name)}"
 
