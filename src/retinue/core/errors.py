@@ -1,7 +1,7 @@
 """The exceptions that Retinue raises."""
 
 from collections.abc import Iterable
-from typing import Literal
+from typing import Any, Literal
 
 ModelErrorKind = Literal[
     "authentication",
@@ -33,6 +33,7 @@ class RunError(RetinueError):
 
     _in_tool_hook = False
     _retried_under: int | None = None
+    _causes: tuple[Any, ...] = ()  # those of the stored failure that this was made from
 
     def __init__(self, message: str, *, path: tuple[str, ...] = (), run_id: str = "") -> None:
         super().__init__(message)

@@ -143,11 +143,15 @@ class ModelCallStartedEvent(Event, frozen=True, kw_only=True):
 
 
 class ModelCallCompletedEvent(Event, frozen=True, kw_only=True):
-    """A model replied. `routing` holds the positions of the tool calls that only pass the conversation on."""
+    """A model replied. `routing` holds the positions of the tool calls that only pass the conversation on.
+
+    `replaced_by` names the kind of hook that gave this response, if it is not the model's own.
+    """
 
     response: ModelResponse
     purpose: Purpose = "reply"
     routing: tuple[int, ...] = ()
+    replaced_by: Literal["before_model", "after_model"] | None = None
 
     @property
     def usage(self) -> Usage:
@@ -176,9 +180,10 @@ class ToolCallCompletedEvent(Event, frozen=True, kw_only=True):
 
 
 class StepStartedEvent(Event, frozen=True, kw_only=True):
-    """A `ctx.step` began."""
+    """A `ctx.step` began. `arguments` is a preview: long values are cut short, and secrets are left out."""
 
     name: str
+    arguments: dict[str, Any] | None = None
 
 
 class StepCompletedEvent(Event, frozen=True, kw_only=True):
@@ -260,6 +265,7 @@ _PAYLOADS: dict[type[Event], str] = {
     ModelCallCompletedEvent: "response",
     ToolCallStartedEvent: "arguments",
     ToolCallCompletedEvent: "result",
+    StepStartedEvent: "arguments",
     StepCompletedEvent: "result",
     InputRequestedEvent: "request",
     InputAnsweredEvent: "value",

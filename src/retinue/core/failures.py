@@ -1,5 +1,7 @@
 """A failure as data, so that it can be stored, and raised again on a replay without pickling."""
 
+import os
+import traceback
 from typing import Any
 
 from msgspec import Struct
@@ -7,9 +9,25 @@ from msgspec import Struct
 from retinue.core.causes import class_named, rebuild
 from retinue.core.errors import LimitError, ModelError, RunError, StuckError
 
+_MOST_CAUSES = _MOST_FRAMES = 5
+_LONGEST_DETAIL = 500
+# Their frames are the same in every traceback, and would crowd out the user's.
+_MACHINERY = ("retinue.core.", "retinue.engine.", "retinue.members.", "retinue.models.", "retinue.tools.", "asyncio.")
+
+
+class Cause(Struct, frozen=True, omit_defaults=True):
+    """One exception of a chain. `frames` are like "ledger.py:12 in post", and the last is where it was raised."""
+
+    type: str
+    detail: str = ""
+    frames: tuple[str, ...] = ()
+
 
 class Failure(Struct, frozen=True, kw_only=True, omit_defaults=True):
-    """Where a run failed and why. `type` and `detail` are the original exception's class name and text."""
+    """Where a run failed and why. `type` and `detail` are the original exception's class name and text.
+
+    `causes` holds that exception, then the one that it was raised from, and so on.
+    """
 
     path: tuple[str, ...]
     message: str
@@ -18,6 +36,7 @@ class Failure(Struct, frozen=True, kw_only=True, omit_defaults=True):
     module: str = ""
     status: int | None = None
     kind: str | None = None
+    causes: tuple[Cause, ...] = ()
     _in_tool_hook: bool = False
     _retried_under: int | None = None  # the depth of the member whose policy's retries it has used up
 
@@ -41,9 +60,32 @@ def failure_of(error: RunError) -> Failure:
         module=type(cause).__module__,
         status=cause.status if isinstance(cause, ModelError) else None,
         kind=cause.kind if isinstance(cause, ModelError) else None,
+        causes=error._causes or _chain(None if cause is error else cause),
         _in_tool_hook=error._in_tool_hook,
         _retried_under=error._retried_under,
     )
+
+
+def _chain(error: BaseException | None) -> tuple[Cause, ...]:
+    causes: list[Cause] = []
+    while error is not None and len(causes) < _MOST_CAUSES:
+        frames = [
+            f"{os.path.basename(frame.f_code.co_filename)}:{line} in {frame.f_code.co_name}"
+            for frame, line in traceback.walk_tb(error.__traceback__)
+            if not str(frame.f_globals.get("__name__")).startswith(_MACHINERY)
+        ]
+        causes.append(Cause(type(error).__name__, _text_of(error)[:_LONGEST_DETAIL], tuple(frames[-_MOST_FRAMES:])))
+        if isinstance(error, ModelError):
+            break  # its own text has been cleared of keys, and that of a transport's error has not
+        error = error.__cause__ if error.__suppress_context__ else error.__context__
+    return tuple(causes)
+
+
+def _text_of(error: BaseException) -> str:
+    try:
+        return str(error)
+    except Exception:  # a broken `__str__` deep in the chain must not lose the failure
+        return ""
 
 
 def error_of(failure: Failure, run_id: str, attributes: Any = None) -> RunError:
@@ -58,4 +100,5 @@ def error_of(failure: Failure, run_id: str, attributes: Any = None) -> RunError:
             vars(cause).update(status=failure.status, kind=failure.kind)
         error.__cause__ = cause
     error._in_tool_hook, error._retried_under = failure._in_tool_hook, failure._retried_under
+    error._causes = failure.causes  # the exception that was made here has no traceback
     return error

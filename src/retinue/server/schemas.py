@@ -63,6 +63,12 @@ class PendingRequest(BaseModel):
     question: str | None
 
 
+class Cause(BaseModel):
+    type: str
+    detail: str
+    frames: list[str] = Field(description="Such as `ledger.py:12 in post`. The last is where it was raised.")
+
+
 class Failure(BaseModel):
     path: list[str] = Field(description="Member names, from the root to the one that failed.")
     message: str
@@ -71,6 +77,7 @@ class Failure(BaseModel):
     detail: str = Field(description="The exception's own text.")
     status: int | None = Field(description="The provider's HTTP status, if a model call failed.")
     kind: str | None = Field(description="What went wrong, if a model call failed.")
+    causes: list[Cause] = Field(description="The exception, then the one that it was raised from, and so on.")
 
 
 class Run(BaseModel):

@@ -26,7 +26,6 @@ _HARMLESS = (
     e.RunPausedEvent,
     e.RunCancelledEvent,
     e.ToolCallStartedEvent,
-    e.StepStartedEvent,
     e.CallInterruptedEvent,
     e.InputRequestedEvent,
     e.HandoffEvent,
@@ -96,6 +95,8 @@ class Visibility:
                 return None if self._quotes else event
             case e.ModelCallCompletedEvent():
                 return replace(event, response=self._response(event.response, event.purpose))
+            case e.StepStartedEvent():  # a workflow may pass anything to a step
+                return replace(event, arguments=None)
             case e.HistoryCondensedEvent():
                 return replace(event, summary=HIDDEN) if self._quotes else event
             case e.MessageEvent():

@@ -2,7 +2,6 @@
 
 import asyncio
 import inspect
-import re
 from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Any
@@ -11,20 +10,17 @@ from retinue.core.classes import UnknownClass
 from retinue.core.context import Context
 from retinue.core.errors import ReplayError, RetinueError, ToolTimeoutError
 from retinue.core.events import InputAnsweredEvent, StepCompletedEvent, StepStartedEvent
-from retinue.core.objects import Unstorable
 from retinue.core.validation import explain
-from retinue.core.values import to_json
 from retinue.engine.format import keys
 from retinue.engine.format.outputs import freeze_output, restore_output
 from retinue.engine.format.records import Record
+from retinue.engine.steps.arguments import preview_arguments, whole_arguments
 from retinue.engine.steps.perform import perform
 from retinue.engine.steps.requests import ask_person
 from retinue.engine.steps.step import Step
 from retinue.engine.tasks import THREAD_GRACE, in_thread, wait_out
 from retinue.tools.callables import declared_type, function_name, unbound
 from retinue.tools.function import is_async
-
-_SECRET_KEYWORD = re.compile(r"(?i)(key|token|secret|passw(or)?d|credentials?|auth(orization)?|headers|cookies?)$")
 
 
 async def restored(step: Step, data: Any, shape: Any, annotation: Any = None) -> Any:
@@ -92,27 +88,6 @@ async def resolve_unknown_outcome(step: Step, name: str, arguments: dict[str, An
     return answer
 
 
-def _shown_arguments(step: Step, function: Callable[..., Any], args: Any) -> dict[str, Any]:
-    """What a person needs to tell which call is in doubt. It is stored, so dependencies and keys are left out."""
-    given = {
-        id(value): name for name, value in step.frame.dependencies.items() if not isinstance(value, int | float | None)
-    }
-
-    def shown(value: object, keyword: str = "") -> Any:
-        if id(value) in given:
-            return f"<{given[id(value)]}>"
-        if _SECRET_KEYWORD.search(keyword):
-            return "<hidden>"
-        try:
-            return to_json(value)
-        except Unstorable:
-            return f"<{type(value).__name__}>"
-
-    _, args, keywords = unbound(function, args)
-    named = {"kwargs": {name: shown(value, name) for name, value in keywords.items()}} if keywords else {}
-    return {"args": [shown(arg) for arg in args], **named}
-
-
 async def run_function(parent: Step, segment: str, function: Callable[..., Any], args: Any, idempotent: bool) -> Any:
     """A `ctx.step`. Raises RunError."""
     name, inner = function_name(function), unbound(function)[0]
@@ -123,10 +98,11 @@ async def run_function(parent: Step, segment: str, function: Callable[..., Any],
         await step.wait_for_replay()
         answer = None
         if step.recorded and not idempotent:
-            answer = await resolve_unknown_outcome(step, name, _shown_arguments(step, function, args))
+            answer = await resolve_unknown_outcome(step, name, whole_arguments(step, function, args))
         if answer is None:
             step.started = True
-            step.execution.write(Record(step.event(StepStartedEvent, step.key, name=name)))
+            arguments = preview_arguments(step, function, args)
+            step.execution.write(Record(step.event(StepStartedEvent, step.key, name=name, arguments=arguments)))
             # Durable before it runs: after a crash, a start with no result is how we know to ask.
             await step.execution.commit()
             result = await call_function(step, function, args)

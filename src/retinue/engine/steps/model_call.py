@@ -136,8 +136,9 @@ class ModelCaller:
         )
 
     async def _conclude(self, step: Step, response: ModelResponse, is_routing: IsRouting | None) -> Record:
+        paid = response
         if hooks := step.frame.hooks.after_model:
-            paid, step.key_suffix = response, keys.AFTER_HOOKS
+            step.key_suffix = keys.AFTER_HOOKS
             for hook in hooks:
                 calls = [replace(c, arguments=read_only(c.arguments, "arguments")) for c in response.tool_calls]
                 shown = replace(response, tool_calls=calls, reasoning=list(response.reasoning))
@@ -149,13 +150,20 @@ class ModelCaller:
         if response.finish_reason != "stop":
             step.unusable_reply = response.usage
             raise _unusable(response.model or step.frame.member.name, response)
+        # Only a reply that came from a model has been billed.
+        hook_kind = "after_model" if response != paid else None if paid.usage.model_calls else "before_model"
         routing: tuple[int, ...] = ()
         if response.tool_calls:
             response = self._with_unique_ids(response)
             if is_routing:
                 routing = tuple(i for i, call in enumerate(response.tool_calls) if is_routing(call))
         event = step.event(
-            e.ModelCallCompletedEvent, step.key, response=response, purpose=self._purpose, routing=routing
+            e.ModelCallCompletedEvent,
+            step.key,
+            response=response,
+            purpose=self._purpose,
+            routing=routing,
+            replaced_by=hook_kind,
         )
         return step.finish(Record(event))
 
