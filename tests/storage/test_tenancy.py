@@ -108,9 +108,13 @@ async def test_evaluations_keep_their_records_by_name(store):
     records = EvaluationRecords(store)
     for name, item, data in [("é", "x" * 3000, b"1"), ("é", "x" * 3000, b"2"), ("b", "k", b"3")]:
         await records.put(name, item, data)
-    assert (await records.names(), await records.items("é")) == (["b", "é"], {"x" * 3000: b"2"})
+    await (theirs := EvaluationRecords(store, "acme")).put("b", "k", b"4", "ada")
+    assert (await records.of_each("k"), await records.items("é")) == ([b"3"], {"x" * 3000: b"2"})
     await records.remove("é")
-    assert await records.names() == ["b"]
+    await store.delete(user_id="ada")
+    assert (await records.items("é"), await theirs.items("b")) == ({}, {"k": b"4"})
+    await store.delete(user_id="ada", tenant="acme")
+    assert (await records.items("b"), await theirs.items("b")) == ({"k": b"3"}, {})
 
 
 @run_async

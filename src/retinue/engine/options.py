@@ -1,6 +1,7 @@
 """The keyword arguments that several calls share, and their checks."""
 
 import inspect
+import time
 from collections.abc import Callable, Iterable, Mapping
 from datetime import date, timedelta
 from typing import Any, Literal, TypedDict
@@ -10,8 +11,10 @@ from retinue.core.hooks import Hooks
 from retinue.core.limits import Action, ErrorPolicy, Limits, is_number
 from retinue.models.choice import ModelChoice
 from retinue.stores.open import Database
+from retinue.stores.rows import Feedback
 
 MAX_ID = 256
+MAX_COMMENT = 10_000
 MAX_TENANT = 128  # so that it fits an index of PostgreSQL's, whatever its characters
 
 
@@ -86,6 +89,20 @@ def as_message(text: Any) -> str:
     if not isinstance(text, str) or not text.strip():
         raise ConfigError(f"A message is text that is not empty, not {text!r:.80}.")
     return text
+
+
+def as_score(name: str, value: Any) -> float | None:
+    if value is not None and not ((isinstance(value, bool) or is_number(value, whole=False)) and value <= 1):
+        raise ConfigError(f"{name}= takes a number from 0 to 1, not {value!r:.40}.")
+    return None if value is None else float(value)
+
+
+def as_feedback(score: object, comment: object, by: str | None) -> Feedback:
+    if not isinstance(comment, str | None) or len(comment or "") > MAX_COMMENT:
+        raise ConfigError(f"comment= takes text of at most {MAX_COMMENT:,} characters.")
+    if score is None and not (comment and comment.strip()):
+        raise ConfigError("Feedback needs a score from 0 to 1, a comment, or both.")
+    return Feedback(score=as_score("score", score), comment=comment or None, by=by, time=time.time())
 
 
 def check_count(name: str, value: object) -> None:

@@ -29,8 +29,10 @@ from retinue.engine.options import (
     RunOptions,
     UsageOptions,
     as_dependencies,
+    as_feedback,
     as_id,
     as_message,
+    as_score,
     as_tenant,
     refuse_unknown,
 )
@@ -271,12 +273,17 @@ class Runner(Generic[Output]):
         member: str | None = None,
         metadata: Mapping[str, Any] | None = None,
         search: str | None = None,
+        has_feedback: bool | None = None,
+        min_score: float | None = None,
+        max_score: float | None = None,
+        trial: str | None = None,
         before: str | RunResult[Any] | None = None,
         limit: int = 50,
     ) -> list[RunResult[Any]]:
         """Runs, newest first. For the next page, pass the last one, or its id, as `before`.
 
-        `search` finds text in a run's id or input, in any letter case.
+        `search` finds text in a run's id or input, in any letter case. The scores are those of `feedback`. The trials
+        of evaluations are left out, but for those of the one that `trial` names.
         """
         reader, scope = self._service.reader, scope_of(tenant, user_id, all_tenants=all_tenants)
         if not isinstance(search, str | None):
@@ -290,6 +297,10 @@ class Runner(Generic[Output]):
             all_tenants=all_tenants,
             user_id=scope.user_id,
             text=search or None,
+            has_feedback=None if has_feedback is None else bool(has_feedback),
+            min_score=as_score("min_score", min_score),
+            max_score=as_score("max_score", max_score),
+            trial=as_id("trial", trial),
             session_id=as_id("session_id", session_id),
             member=member,
             metadata=read_only_metadata(metadata),
@@ -339,6 +350,22 @@ class Runner(Generic[Output]):
         """Give a running run a message. Raises BusyError if it is not running, or ends before the message arrives."""
         await self._service.management.send(
             await self._service.reader.find(run_id, scope_of(tenant, user_id)), as_message(text)
+        )
+
+    async def feedback_async(
+        self,
+        run_id: str,
+        score: float | None = None,
+        comment: str | None = None,
+        *,
+        by: str | None = None,
+        tenant: str | None = None,
+        user_id: str | None = None,
+    ) -> RunResult[Output]:
+        """Attach a person's score, from 0 to 1, and their comment to a run, in place of any that it had."""
+        feedback = as_feedback(score, comment, as_id("by", by) or user_id)
+        return await self._service.management.rate(
+            await self._service.reader.find(run_id, scope_of(tenant, user_id)), feedback
         )
 
     async def cancel_async(
@@ -392,6 +419,7 @@ class Runner(Generic[Output]):
     history = blocking(history_async)
     events = blocking(events_async)
     send = blocking(send_async)
+    feedback = blocking(feedback_async)
     cancel = blocking(cancel_async)
     delete = blocking(delete_async)
     prune = blocking(prune_async)

@@ -15,6 +15,7 @@ from retinue.core.values import copy_json
 from retinue.engine.format.outputs import restore_output
 from retinue.engine.format.records import RunOutcome, read_request
 from retinue.stores.base import RunRow
+from retinue.stores.rows import Feedback
 
 RunStatus = Literal["queued", "running", "interrupted", "paused", "completed", "failed", "cancelled"]
 
@@ -46,6 +47,8 @@ class RunResult(Generic[Output]):
         self.tenant: str | None = row.tenant
         self.closed: bool = row.closed  # it can never be resumed
         self.forked_from: str | None = row.forked_from
+        self.trial: str | None = row.trial  # the name of the evaluation that it is a trial of
+        self.feedback: Feedback | None = row.feedback
         self.metadata: dict[str, Any] | None = loads(row.metadata)
         self.created: float = row.created
         self.updated: float = row.updated
@@ -94,6 +97,7 @@ class RunResult(Generic[Output]):
             "tenant",
             "closed",
             "forked_from",
+            "trial",
             "metadata",
             "created",
             "updated",
@@ -104,6 +108,7 @@ class RunResult(Generic[Output]):
             **{name: getattr(self, name) for name in plain},
             "output": self._outcome.output,
             "usage": self.usage.to_dict(),
+            "feedback": public_json(self.feedback),
             "pending": public_json(self.pending),
             "error": public_json(self._outcome.error if self.error else None),
             "errors": public_json(self._outcome.errors),

@@ -16,6 +16,7 @@ from retinue.engine.reading.reader import RunReader
 from retinue.engine.reading.result import RunResult
 from retinue.engine.service.endings import close_run, give_back
 from retinue.stores.base import RunFilter, RunRow, run_topic
+from retinue.stores.rows import Feedback
 
 _PATIENCE = 15.0  # seconds that a cancel or a message waits for an owner that may be frozen
 _OPEN = ("queued", "running", "paused")
@@ -57,6 +58,10 @@ class Management:
                 await give_back(lease)
             row = await self._reader.latest(row)
         return await self._reader.result_of(row)
+
+    async def rate(self, row: RunRow, feedback: Feedback) -> RunResult[Any]:
+        await self._store.set_feedback(row.key, feedback)
+        return await self._reader.result_of(await self._reader.latest(row))
 
     async def delete(
         self,

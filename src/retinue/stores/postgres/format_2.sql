@@ -83,11 +83,14 @@ CREATE INDEX ON retinue_schedules (tenant);
 CREATE TABLE retinue_evaluations (
     slot text COLLATE "C",
     item_slot text COLLATE "C",
-    name text NOT NULL,
+    tenant text COLLATE "C" NOT NULL,
+    user_id text COLLATE "C",
     item text NOT NULL,
     data bytea NOT NULL,
     PRIMARY KEY (slot, item_slot)
 );
+CREATE INDEX ON retinue_evaluations (item_slot);
+CREATE INDEX ON retinue_evaluations (left(user_id, 100)) WHERE user_id IS NOT NULL;
 
 -- Enters a run's charges, each of which is an array of the ledger's last ten columns and then its time.
 CREATE FUNCTION retinue_charge(_run bigint, charges json, _time float8 DEFAULT NULL) RETURNS void

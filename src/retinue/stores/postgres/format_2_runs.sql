@@ -187,6 +187,8 @@ BEGIN
         WHERE priced AND tenant = _tenant AND left(user_id, 100) = left(_user_id, 100);
         DELETE FROM retinue_memories WHERE owner = left(_tenant, 100) || chr(9) || left(_user_id, 100);
         DELETE FROM retinue_schedules WHERE tenant = _tenant AND user_id = _user_id;
+        DELETE FROM retinue_evaluations
+        WHERE tenant = _tenant AND left(user_id, 100) = left(_user_id, 100) AND user_id = _user_id;
     END IF;
     RETURN erased;
 END $$;

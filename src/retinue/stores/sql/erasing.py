@@ -18,6 +18,7 @@ WITH_USER = [
     "UPDATE retinue_ledger SET user_id = NULL WHERE priced AND tenant = :tenant AND user_id = :user",
     "DELETE FROM retinue_memories WHERE owner = substr(:tenant, 1, 100) || char(9) || substr(:user, 1, 100)",
     "DELETE FROM retinue_schedules WHERE tenant = :tenant AND user_id = :user",
+    "DELETE FROM retinue_evaluations WHERE tenant = :tenant AND user_id = :user",
 ]
 
 

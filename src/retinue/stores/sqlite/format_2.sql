@@ -80,11 +80,14 @@ CREATE INDEX retinue_schedules_by_tenant ON retinue_schedules (tenant);
 CREATE TABLE retinue_evaluations (
     slot TEXT NOT NULL,
     item_slot TEXT NOT NULL,
-    name TEXT NOT NULL,
+    tenant TEXT NOT NULL,
+    user_id TEXT,
     item TEXT NOT NULL,
     data BLOB NOT NULL,
     PRIMARY KEY (slot, item_slot)
 );
+CREATE INDEX retinue_evaluations_by_item ON retinue_evaluations (item_slot);
+CREATE INDEX retinue_evaluations_by_user ON retinue_evaluations (user_id) WHERE user_id IS NOT NULL;
 
 -- Enter the model calls that format 1 has in its journals. A reply that was stored as a draft for its hooks is in the
 -- step's next record too, and a fork has copies of its original's records. Each counts once.
