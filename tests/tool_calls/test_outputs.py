@@ -100,3 +100,9 @@ def test_each_validator_of_an_output_runs_once():
     quoter = agent("quoter", {"pence": 5, "part": {"size": 1}, "tags": ["a"]}, output_type=Price)
     Pipeline(name="line", members=[quoter, checker]).run("go")
     assert len(seen) == 5
+
+
+@pytest.mark.parametrize("wrap", [lambda a: a, lambda a: Pipeline(name="line", members=[a])], ids=["alone", "inside"])
+def test_a_validator_on_a_plain_type_is_applied_once(wrap):
+    doubled = list[Annotated[int, AfterValidator(lambda number: 2 * number)]]
+    assert wrap(agent("a", {"result": [1, 2]}, output_type=doubled)).run("go").output == [2, 4]

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from asyncpg.pgproto import pgproto
-from pydantic import BaseModel, ConfigDict, Field, PlainSerializer, SecretStr, computed_field
+from pydantic import Base64Bytes, BaseModel, ConfigDict, Field, PlainSerializer, SecretStr, computed_field
 from runtime.support import agent, using
 
 from retinue import File, Pipeline, workflow
@@ -105,9 +105,18 @@ def test_a_class_still_decides_what_is_shown_of_it():
         number: Annotated[str, PlainSerializer(lambda text: text[-2:], when_used="json")] = Field(alias="no")
         pin: bytes = Field(exclude=True)
         photo: bytes
+        stamp: Base64Bytes = b"a"
+
+        @computed_field
+        def size(self) -> int:
+            return len(self.photo)
+
+    class Wallet(BaseModel):
+        cards: list[Card]
 
     card = Card(owner=Stored(name="Ada", password="hunter2"), no="1234", pin=b"1", photo=b"\xff")
-    assert to_json(card) == {"owner": {"name": "Ada"}, "no": "34", "photo": "/w=="}
+    seen = {"owner": {"name": "Ada"}, "no": "34", "photo": "/w==", "stamp": "YQ==", "size": 1}
+    assert to_json(Wallet(cards=[card])) == {"cards": [seen]}
     assert thaw(*freeze(card)) == card
 
 

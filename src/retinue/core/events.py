@@ -129,6 +129,12 @@ class ReasoningDeltaEvent(Event, frozen=True):
     text: str = ""
 
 
+class PartialOutputEvent(Event, frozen=True):
+    """As much of a typed output as the model has written, as JSON that is not validated yet. It is not stored."""
+
+    output: Any = None
+
+
 class TextResetEvent(Event, frozen=True):
     """The model call is starting over: drop the text and reasoning that it has streamed. It is not stored."""
 
@@ -286,4 +292,4 @@ def detached(event: Event) -> Event:
 
 
 RUN_ENDINGS = (RunCompletedEvent, RunFailedEvent, RunPausedEvent, RunCancelledEvent)
-TRANSIENT = (TextDeltaEvent, ReasoningDeltaEvent, TextResetEvent)
+TRANSIENT = (TextDeltaEvent, ReasoningDeltaEvent, PartialOutputEvent, TextResetEvent)

@@ -2,6 +2,7 @@
 
 import enum
 import math
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, fields, replace
 from typing import Literal
 
@@ -32,16 +33,29 @@ class Limits:
     depth: int | _Unset | None = UNSET
     concurrency: int | _Unset | None = UNSET
     repeats: int | _Unset | None = UNSET
+    input_bytes: int | _Unset | None = UNSET
+    result_bytes: int | _Unset | None = UNSET
+    argument_depth: int | _Unset | None = UNSET
 
     def __post_init__(self) -> None:
         for name, value in given(self).items():
-            whole, least = name not in ("cost", "seconds"), int(name in ("concurrency", "repeats"))
+            whole, least = name not in ("cost", "seconds"), int(name in ("concurrency", "repeats", *_DEFAULT_SIZES))
             if value is not None and not is_number(value, whole=whole, least=least):
                 kind = "a whole number" if whole else "a number"
                 raise ConfigError(f"Limits({name}={value!r}): give {kind} of at least {least}, or None for no limit.")
+        if isinstance(self.argument_depth, int) and self.argument_depth > MAX_ARGUMENT_DEPTH:
+            raise ConfigError(f"Limits(argument_depth=...) can be at most {MAX_ARGUMENT_DEPTH}.")
 
 
 DEFAULT_LIMITS = {"model_calls": 200, "tool_calls": 1000, "depth": 25, "repeats": 5}
+_DEFAULT_SIZES = {"input_bytes": 64 * 2**20, "result_bytes": 64 * 2**20, "argument_depth": 100}
+MAX_ARGUMENT_DEPTH = 150  # validators and JSON readers recurse, and pydantic's stops at 200
+
+
+def size_limit(name: str, layers: Iterable[Mapping[str, float | None]]) -> float:
+    """The least that any layer of limits sets. The default holds only if none sets it."""
+    found = [layer[name] or math.inf for layer in layers if name in layer]
+    return min(found) if found else _DEFAULT_SIZES[name]
 
 
 def is_number(value: object, *, whole: bool = True, least: float = 0) -> bool:

@@ -9,8 +9,6 @@ from typing import Any
 
 import msgspec
 
-from retinue.core.classes import UnknownClass as UnknownClass
-from retinue.core.classes import remember as remember
 from retinue.core.unchecked import read_unchecked
 from retinue.core.validation import adapter, validate
 

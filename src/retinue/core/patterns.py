@@ -13,6 +13,7 @@ AnError = TypeVar("AnError", bound=RunError)
 AnEvent = TypeVar("AnEvent", bound=Event)
 
 BuildRequest = Callable[[Context], Awaitable[ModelRequest]]
+ReadPartial = Callable[[str], Any]
 IsRouting = Callable[[ToolCall], bool]
 
 FINISH = "finish"  # the routing tool that ends a conversation, where any other passes it on
@@ -73,12 +74,14 @@ class SharedConversation(Protocol):
         purpose: Purpose = "reply",
         model: Any = None,
         is_routing: IsRouting | None = None,
+        read_partial: ReadPartial | None = None,
         step: str | None = None,
     ) -> ModelCallCompletedEvent:
         """Send the request that `await build(ctx)` gives, to `model` or else to the pattern's own.
 
         It has hooks, limits and usage like any call, and a resume does not repeat it. Only a "reply" is streamed and
-        joins the conversation. Tool calls for which `is_routing` is true are kept out of it.
+        joins the conversation. Tool calls for which `is_routing` is true are kept out of it. While it streams,
+        what `read_partial(text so far)` gives is a `PartialOutputEvent`, unless it is None.
         """
 
     async def call_tools(

@@ -7,13 +7,14 @@ dict, where pydantic alone would turn infinity into null, and fail on an array o
 import copy
 import enum
 import math
+from collections import deque
 from collections.abc import Callable
-from functools import lru_cache, partial
+from functools import cached_property, lru_cache, partial
 from typing import Any
 
 import msgspec
 
-from retinue.core.objects import Unstorable, dump, has_fields
+from retinue.core.objects import Unstorable, dump, has_fields, replace_inside
 from retinue.core.validation import adapter
 
 Convert = Callable[[Any], Any]
@@ -29,8 +30,7 @@ def show(value: Any, convert: Convert) -> Any:
             return convert(list(value))
         if not has_fields(kind):
             return dump(value)
-        write = partial(_adapter(kind).dump_python, value, by_alias=True, warnings=False)
-        return _merged(write(), _as_json(write, convert, value), convert)
+        return _with_fields(value, partial(_adapter(kind).dump_python, by_alias=True, warnings=False), convert)
     except (Unstorable, RecursionError):
         raise
     except Exception as error:  # pydantic's errors have no common base
@@ -59,48 +59,70 @@ def _adapter(kind: Any) -> Any:
     return adapter(Any)  # a dataclass with a type that pydantic does not know is read by its values
 
 
-def _as_json(write: Callable[..., Any], convert: Convert, value: Any) -> Any:
-    from pydantic_core import PydanticSerializationError
-
+def _with_fields(value: Any, write: Callable[..., Any], convert: Convert) -> Any:
     try:
-        return write(mode="json", fallback=convert)
-    except (UnicodeError, PydanticSerializationError, TypeError):
-        names = list(getattr(type(value), "__pydantic_fields__", None) or value.__dataclass_fields__)
-        names += [*getattr(type(value), "model_computed_fields", ()), *(getattr(value, "model_extra", None) or ())]
-        if not _holds_unwritable(whole := write()):
+        data = write(value, mode="json", fallback=convert)
+    except (ValueError, TypeError):
+        # A copy that pydantic can write gives the class's wording. What differs in the copy is then put back.
+        if (stand_in := replace_inside(value, _writable)) is value:
             raise
-        if not isinstance(whole, dict) or hasattr(value, "root"):
-            return convert(whole)
-    # Field by field, so that the others keep the wording that the class gives them in JSON.
-    fields: dict[str, Any] = {}
-    for name in names:
-        plain = write(include={name})
-        fields |= convert(plain) if _holds_unwritable(plain) else write(mode="json", fallback=convert, include={name})
-    return {key: fields[key] for key in whole}
+        return _restored(_with_fields(stand_in, write, convert), convert(write(stand_in)), convert(write(value)))
+    return _Merger(value, convert).merged(write(value), data)
 
 
-def _holds_unwritable(plain: Any) -> bool:
+def _writable(item: Any) -> Any:
     """pydantic fails on bytes that are not UTF-8, and on pandas' missing time."""
-    if isinstance(plain, dict | list | tuple | set | frozenset):
-        return any(map(_holds_unwritable, plain.values() if isinstance(plain, dict) else plain))
-    return isinstance(plain, bytes | bytearray) or type(plain).__name__ == "NaTType"
+    if isinstance(item, bytes | bytearray) and not item.isascii():
+        return b""
+    return None if _is_missing_time(item) else item
 
 
-def _merged(plain: Any, data: Any, convert: Convert) -> Any:
-    """The class's JSON, put right from its Python values wherever pydantic's default differs from a dict's."""
-    if type(plain) in (str, int, bool) or (type(plain) is float and math.isfinite(plain)):
+def _is_missing_time(item: Any) -> bool:
+    return type(item).__name__ == "NaTType"
+
+
+def _restored(data: Any, changed: Any, original: Any) -> Any:
+    if changed == original:
         return data
-    if isinstance(plain, dict) and isinstance(data, dict):
-        # JSON's keys are all text, so they are matched by position, unless a serializer has chosen others.
-        items = list(plain.values()) if len(plain) == len(data) else [None] * len(data)
-        pairs = zip(data.items(), items, strict=True)
-        return {key: _merged(plain.get(key, at_position), item, convert) for (key, item), at_position in pairs}
-    if isinstance(plain, list | tuple | set | frozenset) and isinstance(data, list) and len(plain) == len(data):
-        if isinstance(plain, set | frozenset):
-            return sorted(convert(data), key=repr)
-        return [_merged(one, other, convert) for one, other in zip(plain, data, strict=True)]
-    if isinstance(plain, bytes | bytearray):
-        return convert(plain) if data == plain.decode(errors="replace") else data
-    if (data is None and isinstance(plain, float) and not math.isfinite(plain)) or type(plain).__name__ == "NaTType":
-        return convert(plain)
-    return data if data is None or type(data) is str else convert(data)
+    if not (type(data) is type(changed) is type(original) and isinstance(data, dict | list)):
+        return original
+    if isinstance(data, dict):
+        return {key: _restored(item, changed.get(key), original.get(key)) for key, item in data.items()}
+    return list(map(_restored, data, changed, original)) if len(data) == len(changed) == len(original) else original
+
+
+class _Merger:
+    """Puts a class's JSON right from its Python values, wherever pydantic's default differs from a dict's."""
+
+    def __init__(self, value: Any, convert: Convert) -> None:
+        self._value, self._convert = value, convert
+
+    def merged(self, plain: Any, data: Any) -> Any:
+        if type(plain) in (str, int, bool) or (type(plain) is float and math.isfinite(plain)):
+            return data
+        if isinstance(plain, dict) and isinstance(data, dict):
+            if len(plain) == len(data) and not all(type(key) is str for key in plain):  # JSON's keys are all text
+                plain = dict(zip(data, plain.values(), strict=True))
+            return {key: self.merged(plain.get(key), item) for key, item in data.items()}
+        if isinstance(plain, set | frozenset) and isinstance(data, list):
+            return sorted(self._convert(data), key=repr)
+        if isinstance(plain, list | tuple | deque) and isinstance(data, list) and len(plain) == len(data):
+            return list(map(self.merged, plain, data))
+        if isinstance(plain, bytes | bytearray):  # unless a serializer made them, as for Base64Bytes
+            is_default = data == plain.decode(errors="replace") and bytes(plain) in self._own_bytes
+            return self._convert(plain) if is_default else data
+        if (data is None and isinstance(plain, float) and not math.isfinite(plain)) or _is_missing_time(plain):
+            return self._convert(plain)
+        return data if data is None or type(data) is str else self._convert(data)
+
+    @cached_property
+    def _own_bytes(self) -> set[bytes]:
+        found = set()
+
+        def note(item: Any) -> Any:
+            if isinstance(item, bytes | bytearray):
+                found.add(bytes(item))
+            return item
+
+        replace_inside(self._value, note)
+        return found

@@ -3,7 +3,7 @@
 A value is stored as its JSON, which is what models and people are shown, and its *shape*, which says how to make the
 value again:
 
-    None                              plain JSON
+    None, "validated"                 plain JSON; the same, and its declared type's validators have run
     "float", "bytes", "secret"        infinity or NaN as text; base64; a mask
     [collection, shapes]              a list, tuple, set or frozenset
     ["dict", shapes, keys]            `keys` holds those that are not text
@@ -173,7 +173,7 @@ def thaw(data: Any, shape: Any, declared: Any = None) -> Any:
     `declared` is the value's type, if known. It decides between classes that have the same name and fields.
     """
     match shape:
-        case None:
+        case None | "validated":
             return copy_json(data)
         case "float":
             return float(data)

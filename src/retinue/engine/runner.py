@@ -113,6 +113,7 @@ class Runner(Generic[Output]):
             bool(options.get("supersede")),
         )
         admission.check(request.limits)
+        admission.check_size(request.input, request.limits)
         session_id, now = as_id("session_id", options.get("session_id")), time.time()
         if member.input_type is not None and session_id is None:  # in a session, it may be the reply to a question
             read_input(request.input, request.shape, member)
@@ -145,6 +146,8 @@ class Runner(Generic[Output]):
         if not isinstance(answers, Mapping):
             raise ConfigError("answers= takes a dict from the ids in result.pending to their answers.")
         self._service.admission.check(bounds)
+        for answer in answers.values():
+            self._service.admission.check_size(answer, bounds)
         work = partial(
             self._service.admission.resume,
             run_id=run_id,
@@ -348,6 +351,7 @@ class Runner(Generic[Output]):
         self, run_id: str, text: str, *, tenant: str | None = None, user_id: str | None = None
     ) -> None:
         """Give a running run a message. Raises BusyError if it is not running, or ends before the message arrives."""
+        self._service.admission.check_size(text, {})
         await self._service.management.send(
             await self._service.reader.find(run_id, scope_of(tenant, user_id)), as_message(text)
         )

@@ -1,6 +1,7 @@
 """An agent's definition. `agent_loop` runs it."""
 
 from collections.abc import Iterable
+from functools import partial
 from typing import TYPE_CHECKING, Any, Unpack
 
 from typing_extensions import TypeVar
@@ -13,6 +14,7 @@ from retinue.member import MemberOptions, Pattern
 from retinue.members.agent_loop import CHOICES, AgentLoop, Rules
 from retinue.members.history import History
 from retinue.members.instructions import Instructions, Source
+from retinue.members.outputs import read_partial_output
 from retinue.members.toolbox import ToolLike, as_tool_or_toolset, by_name
 from retinue.models.choice import ModelChoice
 from retinue.tools.base import Tool
@@ -29,7 +31,8 @@ class Agent(Pattern[Answer]):
     """A model with instructions and tools, called until it answers.
 
     `tool_choice` ("required" or a tool's name) holds until the agent's first tool call. `corrections` is how many
-    times in a row the model is told to correct a mistake. `history=N` is short for `History(last=N)`.
+    times in a row the model is told to correct a mistake. `history=N` is short for `History(last=N)`. With
+    `partial_output`, a stream has `PartialOutputEvent`s while the model writes an `output_type`.
     """
 
     kind = "agent"
@@ -52,12 +55,15 @@ class Agent(Pattern[Answer]):
         history: History | int | None = None,
         tool_choice: str | None = None,
         corrections: int = 3,
+        partial_output: bool = False,
         **options: Unpack[MemberOptions],
     ) -> None:
         if not isinstance(tools, Iterable) or isinstance(tools, str):
             raise ConfigError(f"{name}: tools= takes a list, as in tools=[my_function].")
         if not is_number(corrections):
             raise ConfigError(f"{name}: corrections= takes a whole number of at least 0.")
+        if partial_output and output_type in (None, str):
+            raise ConfigError(f"{name}: partial_output=True needs an output_type. Text streams as TextDeltaEvents.")
         self.instructions, template = instructions, Instructions(name, instructions)
         self.tools = tuple(as_tool_or_toolset(name, tool) for tool in tools)
         self.input_type = None if input_type is str else input_type
@@ -85,6 +91,7 @@ class Agent(Pattern[Answer]):
             output_schema=schema,
             history=self.history,
             corrections=corrections,
+            read_partial=partial(read_partial_output, schema=schema) if partial_output and schema else None,
             verbatim=self._verbatim,
         )
         if self.read_only and (unsafe := [t.name for t in self._fixed.values() if not (t.read_only or t.delegates)]):

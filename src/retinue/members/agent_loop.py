@@ -8,7 +8,7 @@ from retinue.core.context import Context, current_context
 from retinue.core.errors import ConfigError, StuckError, suggestion
 from retinue.core.events import ModelCallCompletedEvent, ToolCallCompletedEvent
 from retinue.core.messages import ModelRequest, ToolCall
-from retinue.core.patterns import FINISH, PatternContext
+from retinue.core.patterns import FINISH, PatternContext, ReadPartial
 from retinue.members.history import History, Window
 from retinue.members.instructions import Instructions
 from retinue.members.outputs import read_output
@@ -39,6 +39,7 @@ class Rules:
     output_schema: ObjectSchema | None
     history: History | None
     corrections: int
+    read_partial: ReadPartial | None
     verbatim: frozenset[str]
 
 
@@ -69,7 +70,11 @@ class AgentLoop:
                 await self._choose_tools()
             if self.window:
                 await self.window.condense(turn)
-            reply = await conversation.call_model(self._request, is_routing=self._is_routing if self.routes else None)
+            reply = await conversation.call_model(
+                self._request,
+                is_routing=self._is_routing if self.routes else None,
+                read_partial=self.rules.read_partial,
+            )
             try:
                 output, mistakes = await self._act_on(reply), 0
             except _Mistake as mistake:

@@ -11,6 +11,7 @@ from retinue.core.validation import explain, validate
 from retinue.tools.schema import ObjectSchema
 
 _FENCED = re.compile(r"```(?:json)?\s*(.*?)```", re.DOTALL | re.IGNORECASE)
+_LAST_NUMBER = re.compile(r"\d[\d.eE+-]*\Z")
 
 
 def read_output(text: str, annotation: Any, schema: ObjectSchema) -> Any:
@@ -54,3 +55,20 @@ def _readings(text: str, schema: ObjectSchema) -> Iterator[Any]:
         break
     if schema.wrapper:
         yield text.strip()  # a bare word may be all that an enum needs
+
+
+def read_partial_output(text: str, schema: ObjectSchema) -> Any:
+    """The JSON of as much of an answer as has been written, or None if that is nothing yet. It is not validated."""
+    from pydantic_core import from_json
+
+    starts = [start for bracket in ("{[" if schema.wrapper else "{") if (start := text.find(bracket)) >= 0]
+    if not starts:
+        return None
+    # A number that is still being written would be shown as another number.
+    if number := _LAST_NUMBER.search(text, max(0, len(text) - 40)):
+        text = text[: number.start()]
+    try:
+        data = from_json(text[min(starts) :], allow_partial="trailing-strings", allow_inf_nan=False)
+        return None if data == {} else schema.unwrap(data)
+    except (ValueError, TypeError):
+        return None

@@ -36,6 +36,7 @@ class Team(Agent[Answer]):
         history: History | int | None = None,
         tool_choice: str | None = None,
         corrections: int = 3,
+        partial_output: bool = False,
         **options: Unpack[MemberOptions],
     ) -> None:
         members = require_members(name, members)
@@ -55,6 +56,7 @@ class Team(Agent[Answer]):
             history=history,
             tool_choice=tool_choice,
             corrections=corrections,
+            partial_output=partial_output,
             **options,
         )
 

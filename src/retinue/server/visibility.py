@@ -22,6 +22,7 @@ _FAILED = "It failed. An administrator can see why."
 # These hold none of the parts. An event that is neither here nor in `Visibility.event` is not shown at all.
 _HARMLESS = (
     e.TextDeltaEvent,
+    e.PartialOutputEvent,
     e.TextResetEvent,
     e.RunPausedEvent,
     e.RunCancelledEvent,

@@ -14,7 +14,6 @@ from retinue.tools.base import Tool, safe_name
 from retinue.tools.docstrings import read_docstring
 from retinue.tools.options import ToolOptions, check_option_names, tool_fields
 from retinue.tools.signature import Function, Signature, innermost
-from retinue.tools.signature import hint_of as hint_of
 
 # A toolset may return the same functions before every model call. With each is what it was read from.
 _read: weakref.WeakKeyDictionary[Function, tuple[object, ToolSpec, Signature]] = weakref.WeakKeyDictionary()

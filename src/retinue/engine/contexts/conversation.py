@@ -9,7 +9,7 @@ from retinue.core.context import Callee
 from retinue.core.errors import ConfigError
 from retinue.core.jsonio import as_text
 from retinue.core.messages import Message, ToolCall, ToolSpec
-from retinue.core.patterns import FINISH, BuildRequest, IsRouting
+from retinue.core.patterns import FINISH, BuildRequest, IsRouting, ReadPartial
 from retinue.core.values import thaw_as, to_json
 from retinue.engine.contexts.names import StepNames
 from retinue.engine.execution.settings import is_member
@@ -173,12 +173,13 @@ class RunConversation:
         purpose: e.Purpose = "reply",
         model: Any = None,
         is_routing: IsRouting | None = None,
+        read_partial: ReadPartial | None = None,
         step: str | None = None,
     ) -> e.ModelCallCompletedEvent:
         if purpose not in self._callers:
             self._callers[purpose] = ModelCaller(self._log, purpose)
         segment = self._name(step, keys.REPLY if purpose == "reply" else purpose)
-        reply = await self._callers[purpose].call_model(self._step, segment, build, model, is_routing)
+        reply = await self._callers[purpose].call_model(self._step, segment, build, model, is_routing, read_partial)
         self._log.apply(reply)
         return reply
 

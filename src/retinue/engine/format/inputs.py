@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from retinue.core.chat_dicts import read_chat
 from retinue.core.classes import UnknownClass
 from retinue.core.context import Callee
 from retinue.core.errors import ConfigError
@@ -13,13 +14,19 @@ from retinue.core.values import freeze, thaw, thaw_as, to_json
 from retinue.engine.format.conversation import MESSAGES, as_messages, opening
 from retinue.engine.format.records import Record, RunRequest
 
+# Other members pass their input on, or give it to the user's own code.
+_CONVERSING = ("agent", "team", "handoff", "group_chat")
+
 
 def freeze_input(input: object, member: Callee[Any]) -> tuple[Any, Any]:
     """Raises ConfigError."""
     if type(input) is str:
         return input, None
     try:
-        if (messages := as_messages(input)) is None:
+        messages = as_messages(input)
+        if messages is None and member.input_type is None and getattr(member, "kind", None) in _CONVERSING:
+            messages = read_chat(input, warn_for=member.name)
+        if messages is None:
             return freeze(input)
         _check_messages(messages)
         return to_json(messages), MESSAGES
@@ -50,7 +57,7 @@ def said_instead(record: Record | None) -> Message | None:
     if record is None or getattr(record.event, "result", None) is None:
         return None
     try:
-        messages = as_messages(thaw(record.event.result, record.shape))
+        messages = as_messages(value := thaw(record.event.result, record.shape)) or read_chat(value)
     except (UnknownClass, ValueError):
         messages = None
     return (messages or opening(record.event.result, None))[-1]

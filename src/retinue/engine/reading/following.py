@@ -141,7 +141,7 @@ class _Text:
         event = record.event
         call = event.run_id, event.step
         if record.place is None:
-            if not isinstance(event, e.ReasoningDeltaEvent):
+            if not isinstance(event, e.ReasoningDeltaEvent | e.PartialOutputEvent):
                 self._given.pop(call, None)
             if record.role == "public":
                 yield event

@@ -12,7 +12,11 @@ from typing import Any
 from retinue.core.errors import BusyError, ConfigError, ReplayError, RetinueError
 from retinue.core.events import detached
 from retinue.core.jsonio import dumps
+from retinue.core.limits import size_limit
+from retinue.core.objects import Unstorable
 from retinue.core.quotas import Quota
+from retinue.core.sizes import is_larger
+from retinue.core.values import to_json
 from retinue.engine.budget import Bounds
 from retinue.engine.execution.checks import check_tree
 from retinue.engine.execution.execution import Environment
@@ -44,6 +48,16 @@ class Admission:
         self._reader, self._workers, self._turns = reader, workers, Turns(member, environment, reader)
         self.managed = workers is not None  # something will take up its background runs if their owner dies
         self._checked: set[bool] = set()
+
+    def check_size(self, value: Any, bounds: Bounds) -> None:
+        """Raises ConfigError for an input, a message or an answer that is too large. `bounds` are the call's own."""
+        root = self.member._bounds if self.member else {}
+        limit = size_limit("input_bytes", [{**self._settings.bounds, **bounds}, root])
+        with contextlib.suppress(Unstorable):  # whoever stores it says why it cannot be
+            if is_larger(to_json(value), limit):
+                raise ConfigError(
+                    f"The input is over the limit of {limit:,} bytes. Raise it with Limits(input_bytes=...)."
+                )
 
     def check(self, bounds: Bounds) -> None:
         """Raises ConfigError if the member could not run under these limits."""

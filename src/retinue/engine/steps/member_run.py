@@ -20,7 +20,7 @@ from retinue.engine.execution.settings import Runnable
 from retinue.engine.format import keys
 from retinue.engine.format.conversation import Conversation, opening
 from retinue.engine.format.inputs import freeze_input, read_input
-from retinue.engine.format.outputs import freeze_output, restore_output
+from retinue.engine.format.outputs import freeze_output, restore_output, validated_shape
 from retinue.engine.format.records import Record
 from retinue.engine.steps.dependencies import close_dependencies, provide_dependencies
 from retinue.engine.steps.frame import Join, RunFrame
@@ -80,6 +80,9 @@ async def execute_run(step: Step, data: Any, shape: Any) -> Record:
     try:
         output = await (_act_in_time(step, timed, data, shape) if timed else _act(step, data, shape))
         data, shape = freeze_output(output, f"The output of {member.name!r}")
+        # A workflow's return value has yet to be read as its declared type. Any other output came from a model.
+        if shape is None and member.output_type is not None and member.kind != "workflow":
+            shape = validated_shape(data, member.output_type)
     except BaseException:
         if not step.parent and step.execution.generators:
             await step.cancel_children()

@@ -5,10 +5,11 @@ import os
 from msgspec.structs import force_setattr, replace
 
 from retinue.core import events as e
+from retinue.core.calls import mended
 from retinue.core.errors import ConfigError, ModelError
 from retinue.core.hooks import invoke
 from retinue.core.messages import Message, ModelRequest, ModelResponse
-from retinue.core.patterns import BuildRequest, IsRouting
+from retinue.core.patterns import BuildRequest, IsRouting, ReadPartial
 from retinue.core.readonly import read_only
 from retinue.core.usage import NO_USAGE, spent_by
 from retinue.core.values import copy_json, to_json
@@ -16,8 +17,9 @@ from retinue.engine.execution.checks import check_model
 from retinue.engine.format import keys
 from retinue.engine.format.conversation import Conversation
 from retinue.engine.format.records import Record
-from retinue.engine.steps.deltas import DeltaEvents
+from retinue.engine.steps.deltas import DeltaEvents, PartialOutputEvents
 from retinue.engine.steps.perform import perform
+from retinue.engine.steps.sizes import argument_depth
 from retinue.engine.steps.step import Step
 from retinue.models.base import Model
 from retinue.models.calling import get_reply
@@ -56,7 +58,13 @@ class ModelCaller:
         self._ids_read = 0
 
     async def call_model(
-        self, parent: Step, segment: str, build: BuildRequest, choice: ModelChoice | None, is_routing: IsRouting | None
+        self,
+        parent: Step,
+        segment: str,
+        build: BuildRequest,
+        choice: ModelChoice | None,
+        is_routing: IsRouting | None,
+        read_partial: ReadPartial | None,
     ) -> e.ModelCallCompletedEvent:
         async def body(step: Step) -> Record:
             await step.wait_for_replay()
@@ -64,7 +72,7 @@ class ModelCaller:
                 step.execution.state.replay(step.recorded.writes())
                 return await self._conclude(step, step.recorded.draft.event.response, is_routing)
             model = step.execution.stand_in or await choose_model(step, choice)
-            response = await self._call(step, model, await build(step.context))
+            response = await self._call(step, model, await build(step.context), read_partial)
             if step.frame.hooks.after_model:  # the reply is paid for, so a hook that raises must not lose it
                 event = step.event(e.ModelCallCompletedEvent, step.key, response=response, purpose=self._purpose)
                 step.finish(Record(event, "draft"))
@@ -73,7 +81,9 @@ class ModelCaller:
         event: e.ModelCallCompletedEvent = (await perform(parent, segment, body)).event
         return event
 
-    async def _call(self, step: Step, model: Model, request: ModelRequest) -> ModelResponse:
+    async def _call(
+        self, step: Step, model: Model, request: ModelRequest, read_partial: ReadPartial | None
+    ) -> ModelResponse:
         frame, execution = step.frame, step.execution
         frame.reserve("model_calls")
         try:
@@ -87,6 +97,8 @@ class ModelCaller:
             step.raise_if_stopped()
             self._record_start(step, model, request)
             deltas = DeltaEvents(step) if self._purpose == "reply" else None
+            if deltas and read_partial and (execution.reader or execution.has_followers):
+                deltas = PartialOutputEvents(step, read_partial)
             if response is None:
                 await execution.commit()
                 response = await get_reply(
@@ -99,6 +111,11 @@ class ModelCaller:
             raise
         if deltas and response.text and not deltas.has_text:
             deltas.text(response.text)
+        if isinstance(deltas, PartialOutputEvents):
+            deltas.show()
+        if response.tool_calls:
+            depth = argument_depth(step)
+            response = replace(response, tool_calls=[mended(call, depth) for call in response.tool_calls])
         usage = spent_by(response.usage, frame.member.name)
         frame.spend(usage)
         execution.journal.charge(usage)

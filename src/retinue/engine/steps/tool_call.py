@@ -7,6 +7,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from retinue.core import events as e
+from retinue.core.calls import explain_malformed
 from retinue.core.context import Context
 from retinue.core.errors import ConfigError, RunError, ToolError
 from retinue.core.files import File
@@ -17,12 +18,13 @@ from retinue.core.readonly import read_only
 from retinue.core.values import copy_json
 from retinue.engine.format import keys
 from retinue.engine.format.conversation import FAILED, UNKNOWN
-from retinue.engine.format.outputs import freeze_output
+from retinue.engine.format.outputs import freeze_output, freeze_tool_result
 from retinue.engine.format.records import Record
 from retinue.engine.steps.functions import call_function, decide, resolve_unknown_outcome, restored
 from retinue.engine.steps.member_run import run_member
 from retinue.engine.steps.perform import perform
 from retinue.engine.steps.requests import ask_person
+from retinue.engine.steps.sizes import check_result
 from retinue.engine.steps.step import Step
 from retinue.tools.base import Tool
 
@@ -68,7 +70,7 @@ async def _execute(step: Step, call: ToolCall, tool: Tool | None, unknown: Calla
         return _finish(step, call, tool, unknown(call.name), "error")
     try:
         if call.malformed is not None:
-            raise ToolError("The arguments were not a JSON object. Send the call again.")
+            raise ToolError(explain_malformed(call.malformed))
         arguments = tool.parse(call.arguments)
     except ToolError as mistake:
         if recorded and (recorded.starts or recorded.children):
@@ -184,6 +186,10 @@ async def _conclude(step: Step, call: ToolCall, tool: Tool, result: Any) -> Reco
         return _finish(step, call, tool, result, "ok")
     # Kept as a draft, so that a hook that raises does not make the tool run again.
     data, shape = freeze_output(result, "Its result", "public")
+    try:
+        check_result(step, data)
+    except ToolError as refusal:
+        return _finish(step, call, tool, str(refusal), "error")
     event = step.event(e.ToolCallCompletedEvent, step.key, call_id=call.id, tool=call.name, result=data)
     step.finish(Record(event, "draft", shape))
     step.effect_unknown = False
@@ -202,14 +208,14 @@ async def _after(step: Step, call: ToolCall, tool: Tool | None, result: Any) -> 
 
 def _finish(step: Step, call: ToolCall, tool: Tool | None, result: Any, status: e.ToolStatus) -> Record:
     files: tuple[File, ...] = ()
-    shape = None
+    shape, delegates = None, bool(tool and tool.delegates)
     if type(result) is not str:
-        parts = result if isinstance(result, list | tuple) else [result]
-        if files := tuple(part for part in parts if isinstance(part, File)):
-            rest = [part for part in parts if not isinstance(part, File)]
-            result = "\n".join(rest) if all(isinstance(part, str) for part in rest) else rest
         # Only a model reads a tool's result, but a delegate's may be passed on as the team's output.
-        result, shape = freeze_output(result, "Its result", "all" if tool and tool.delegates else "json")
+        result, shape, files = freeze_tool_result(result, "all" if delegates else "json")
+    try:
+        check_result(step, result, files)
+    except ToolError as refusal:
+        result, shape, files, status = str(refusal), None, (), "error"
     event = step.event(
         e.ToolCallCompletedEvent, step.key, call_id=call.id, tool=call.name, result=result, status=status, files=files
     )

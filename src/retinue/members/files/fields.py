@@ -8,8 +8,8 @@ from typing import Any, Literal, NamedTuple
 
 from pydantic import BaseModel, ConfigDict, Field, create_model
 
+from retinue.core.classes import remember
 from retinue.core.errors import suggestion
-from retinue.core.objects import remember
 from retinue.members.files import python
 from retinue.textfiles.settings import Setting, each
 

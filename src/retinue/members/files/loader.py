@@ -23,7 +23,17 @@ from retinue.textfiles.settings import Faults, Setting, each
 logger = logging.getLogger("retinue.files")
 
 _SHARED = ("name", "description", "model", "pattern", "members", "read_only", "on_error", "limits")
-_AGENT = ("tools", "input", "output", "tool_choice", "history", "corrections", "max_turns", *foreign.TOOL_KEYS)
+_AGENT = (
+    "tools",
+    "input",
+    "output",
+    "tool_choice",
+    "history",
+    "corrections",
+    "partial_output",
+    "max_turns",
+    *foreign.TOOL_KEYS,
+)
 _PATTERNS: dict[str, tuple[Callable[..., Member[Any]], tuple[str, ...]]] = {
     "agent": (Agent, _AGENT),
     "team": (Team, (*_AGENT, "verbatim")),

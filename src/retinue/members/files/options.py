@@ -103,6 +103,7 @@ _READERS: dict[str, Callable[[Setting], object]] = {
     "tool_choice": _tool_choice,
     "history": Setting.whole_number,
     "corrections": Setting.whole_number,
+    "partial_output": Setting.flag,
     "max_turns": Setting.whole_number,
     "max_rounds": Setting.whole_number,
     "speaker": _speaker,
