@@ -5,9 +5,9 @@ from programs import ROOT
 
 PROGRAM = """
 from dataclasses import dataclass
-from typing import Any, assert_type
+from typing import Any, TypedDict, assert_type
 
-from retinue import Agent, Context, Parallel, Pipeline, Runner, Team, workflow
+from retinue import Agent, Context, Hooks, Parallel, Pattern, PatternContext, Pipeline, Runner, Team, workflow
 
 
 @dataclass
@@ -31,6 +31,32 @@ async def titles(ctx: Context, topic: str) -> list[str]:
     assert_type(await ctx.call(writer, topic), Report)
     assert_type(await ctx.step(len, topic), int)
     return [report.title for report in await ctx.map(writer, [topic])]
+
+
+@dataclass
+class Refusal:
+    reason: str
+
+
+assert_type(Agent(name="either", output_type=Report | Refusal).run("go").output, Report | Refusal)
+
+
+class Shop(TypedDict):
+    prices: dict[str, int]
+
+
+def check(ctx: Context[Shop], input: str) -> None:
+    assert_type(ctx.dependencies["prices"], dict[str, int])
+
+
+class First(Pattern[Report]):
+    async def act(self, ctx: PatternContext[Shop], input: str) -> Report:
+        assert_type(await ctx.decide(len, input), int)
+        return await ctx.conversation().give_turn(writer)
+
+
+first = First(name="first", hooks=[Hooks(before_run=check)], model=lambda ctx: f"openai:{ctx.user_id}")
+assert_type(Agent(name="lead", tools=[first, writer.as_tool(name="write")]).run("go").output, str)
 
 
 async def main() -> None:

@@ -46,7 +46,7 @@ def check_stream(events):
 
 def check_result(tree, result, events):
     """Promises 1 and 3 as seen from inside, and 4, 5 and 6."""
-    assert tree.faults == []
+    assert tree.faults == [], tree.faults
     assert type(events[-1]).__name__ == f"Run{result.status.title()}Event"
     if result.status == "failed":
         assert isinstance(result.error.__cause__, Boom | ModelError | ExceptionGroup) or isinstance(
@@ -92,6 +92,7 @@ def check_work(tree, result, events, settled=()):
         if kind == "effect":
             assert count <= 1 + failures[tuple(step)] + doubts[tuple(step)]
             assert count == 1 or tuple(step) not in settled
+    assert result.state.get("price") in tree.prices, "the state holds a number that nobody wrote"
     keys = result.state.get("keys", [])
     assert result.state.get("count", 0) == len(keys) == len(set(keys))
     kept = [event for event in events if isinstance(event, FINISHED[1:]) and str(event.result).startswith("private-")]

@@ -12,6 +12,7 @@ import signal
 import tempfile
 import threading
 from pathlib import Path
+from unittest import mock
 
 from promises.checks import FINISHED, RUN, after, check_all, check_not_repeated, crash_everywhere, runner_for
 from promises.trees import Tree
@@ -20,7 +21,7 @@ from retinue import NotFoundError, RunError
 from retinue.engine.runner import service_of
 from retinue.stores.base import run_topic
 
-processes = multiprocessing.get_context("forkserver")
+processes = multiprocessing.get_context("forkserver")  # a new interpreter, so its hash seed is not this one's
 processes.set_forkserver_preload(["promises.checks", "retinue.stores.sqlite", "pydantic.main"])
 
 
@@ -76,7 +77,8 @@ async def recover(seed, folder):
 def kill_and_recover(seed):
     with tempfile.TemporaryDirectory() as name:
         process = processes.Process(target=doomed, args=(seed, Path(name)))
-        process.start()
+        with mock.patch.dict(os.environ, PYTHONHASHSEED="random"):
+            process.start()
         process.join(60)
         assert process.exitcode in (0, -signal.SIGKILL), f"seed {seed} exited with {process.exitcode}"
         try:

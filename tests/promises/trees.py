@@ -1,6 +1,7 @@
 """Random trees of every member kind. What a member does depends only on the seed and on what it is sent."""
 
 import asyncio
+import dataclasses
 import random
 
 from retinue import (
@@ -13,6 +14,7 @@ from retinue import (
     Loop,
     ModelError,
     Parallel,
+    Pattern,
     Pipeline,
     RunError,
     Team,
@@ -22,6 +24,7 @@ from retinue import (
 )
 from retinue.core.context import current_step
 from retinue.testing import ScriptedModel, call
+from retinue.tools import Toolset
 
 METADATA = {"trace": "t-4417", "tags": {"a": [1]}}
 TOKEN = object()
@@ -39,6 +42,33 @@ class Boom(Exception):
     pass
 
 
+@dataclasses.dataclass
+class Query:
+    tags: set[str]
+
+
+class Offering(Toolset):
+    def __init__(self, tools):
+        self.offered = tools
+
+    async def tools(self, ctx):
+        return self.offered
+
+
+class Panel(Pattern):
+    """A user's own pattern, which names none of its steps."""
+
+    async def act(self, ctx, input):
+        conversation = ctx.conversation()
+        for member in self.members[:: await ctx.decide(lambda: -1)]:
+            try:
+                await conversation.give_turn(member)
+            except RunError as error:
+                if ctx.contain(error):
+                    conversation.say(f"{member.name} failed.")
+        return "heard"
+
+
 def history_fault(messages):
     waiting = []
     for message in messages:
@@ -53,11 +83,15 @@ def history_fault(messages):
 
 
 class Tree:
-    """`work` lists (kind, run id, step) for each model call and effect. `faults` lists promises broken from inside."""
+    """`work` lists (kind, run id, step) for each model call and effect. `faults` lists promises broken from inside.
 
-    def __init__(self, seed, *, pauses=False, on_work=None):
+    A tree that is not `wide` is the one that release 0.1 made from the same seed, whose journals are kept as a test. So
+    whatever is added here must take its choices from `sometimes`.
+    """
+
+    def __init__(self, seed, *, pauses=False, on_work=None, wide=True):
         self.random, self.pauses, self.on_work = random.Random(seed), pauses, on_work
-        self.jitter = random.Random(seed)
+        self.jitter, self.wide, self.prices = random.Random(seed), wide and random.Random(f"wide {seed}"), {None}
         self.work, self.faults, self.names = [], [], 0
         self.failing = self.random.choice([0, 0, 0.1, 0.25])
         self.root = self.member(self.random.randint(1, 3))
@@ -66,6 +100,9 @@ class Tree:
             self.hooks.append(
                 Hooks(before_run=self.look, after_run=self.look, after_model=self.look, after_tool=self.look)
             )
+
+    def sometimes(self, chance):
+        return self.wide and self.wide.random() < chance
 
     def look(self, ctx, *_):
         seen = ctx.metadata, ctx.user_id, ctx.session_id, ctx.dependencies.get("token")
@@ -103,12 +140,15 @@ class Tree:
 
     def effect(self, name, owner):
         fails, safe = self.random.random() < self.failing, self.random.random() < 0.3
+        self.prices.add(price := self.sometimes(0.7) and self.wide.randint(1, 10**6))
 
         def act(ctx):
             self.look(ctx)
             self.note("safe" if safe else "effect")
             ctx.state["count"] = ctx.state.get("count", 0) + 1
             ctx.state.setdefault("keys", []).append(ctx.idempotency_key)
+            if price and ctx.state.get("price") != price:
+                ctx.state["price"] = price
             if fails:
                 raise Boom(name)
             return f"private-{owner}"
@@ -154,6 +194,7 @@ class Tree:
                 return call(routes[0])
             return call("finish", answer=f"{name} done") if "finish" in offered else f"{name} done"
 
+        tools = [Offering(tools)] if self.sometimes(0.3) else tools
         return kind(name=name, tools=tools, model=ScriptedModel(respond=respond, record=False), **options)
 
     def check_request(self, name, request):
@@ -183,7 +224,8 @@ class Tree:
         members = self.members(depth)
         speaker = self.random.choice(["round_robin", lambda said: members[len(said) % len(members)]])
         until = self.random.choice([None, lambda said: len(said) > 2])
-        return GroupChat(members=members, speaker=speaker, until=until, max_turns=self.random.randint(1, 3), **options)
+        chat = GroupChat(members=members, speaker=speaker, until=until, max_turns=self.random.randint(1, 3), **options)
+        return Panel(members=members, **options) if self.sometimes(0.3) else chat
 
     def pipeline(self, depth, **options):
         return Pipeline(members=self.members(depth), **options)
@@ -203,15 +245,30 @@ class Tree:
         async def step():
             return await function(current_step.get().context)
 
+        seconds, searches = self.sometimes(0.3) and self.wide.choice([0.001, 0.004]), self.sometimes(0.5)
+        answer_type = dataclasses.make_dataclass("Answer", [(name, int, 0)])  # every flow's has the same name
+
+        async def search(query):
+            return answer_type(len(query.tags))
+
+        async def call_late(ctx, member):
+            if seconds:
+                await asyncio.sleep(seconds)
+            return await ctx.call(member, name)
+
         async def body(ctx, input):
             self.look(ctx)
             ctx.emit("began")
+            if searches:
+                found = await ctx.step(search, Query({"red", "green", "blue", "black"}), idempotent=True)
+                if found != answer_type(4):
+                    self.faults.append(f"{name} got {found} from its search")
             if style == "gather":
-                await asyncio.gather(ctx.step(step, idempotent=safe), *(ctx.call(member, name) for member in members))
+                await asyncio.gather(ctx.step(step, idempotent=safe), *(call_late(ctx, member) for member in members))
             elif style == "group":
                 async with asyncio.TaskGroup() as group:
                     for member in members:
-                        group.create_task(ctx.call(member, name))
+                        group.create_task(call_late(ctx, member))
             elif style == "map":
                 await ctx.map(members[0], ["one", "two"], concurrency=len(members))
             else:
