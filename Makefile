@@ -8,7 +8,7 @@ ASK ?= When will order 1042 arrive?
 override ASK := $(value ASK)
 export ASK
 
-.PHONY: demo test test-inspector test-local test-lowest lint soak bench cluster
+.PHONY: demo test test-inspector test-local test-lowest test-newest lint soak bench cluster
 
 demo: $(VENV)/$(if $(RETINUE_MODEL),.core,.local)
 	@$(BIN)/retinue run --model "$${RETINUE_MODEL:-local}" -- examples/support/desk.py:desk "$$ASK"
@@ -31,6 +31,13 @@ test-lowest: | $(BIN)/uv
 	$(LOWEST)/bin/pytest -q tests/project/test_commands_start.py tests/durable/test_stored_values.py \
 		$(addprefix tests/tool_calls/test_,classes.py from_schema.py functions.py outputs.py) \
 		tests/openapi_tools/test_requests.py
+
+# The engine depends on how asyncio behaves, so its tests also run on the Python that scripts/install-tools fetched.
+NEWEST := $(VENV)-newest
+test-newest: | $(BIN)/uv
+	$(BIN)/uv venv --quiet --clear --python .cache/python/bin/python $(NEWEST)
+	$(BIN)/uv pip install --quiet --python $(NEWEST)/bin/python --constraint constraints.txt -e . pytest pytest-timeout pytest-xdist
+	$(NEWEST)/bin/pytest -q -n 2 tests/promises tests/runtime tests/durable -k "not postgres and not sqlite"
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

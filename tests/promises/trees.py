@@ -248,7 +248,7 @@ class Tree:
         seconds, searches = self.sometimes(0.3) and self.wide.choice([0.001, 0.004]), self.sometimes(0.5)
         answer_type = dataclasses.make_dataclass("Answer", [(name, int, 0)])  # every flow's has the same name
 
-        async def search(query):
+        async def search(query) -> answer_type:
             return answer_type(len(query.tags))
 
         async def call_late(ctx, member):

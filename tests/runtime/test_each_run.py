@@ -67,8 +67,6 @@ def test_generator_dependencies_are_closed_in_reverse_however_the_attempt_ends(e
             raise OSError("down")
         if ending != "completed":
             await (ctx.ask("Go on?") if ending == "paused" else asyncio.Event().wait())
-            ending, asyncio.Lock().acquire
-        )()
 
     @workflow
     async def outer(ctx, _):

@@ -51,7 +51,7 @@ class Agent(Pattern[Answer]):
         instructions: Source = "",
         tools: Iterable[ToolLike] = (),
         input_type: Any = None,
-        output_type: "TypeForm[Answer] | None" = None,
+        output_type: "TypeForm[Answer | None]" = None,  # noqa: RUF013 (mypy reads `A | B` only in a bare TypeForm)
         history: History | int | None = None,
         tool_choice: str | None = None,
         corrections: int = 3,

@@ -32,7 +32,7 @@ class Team(Agent[Answer]):
         instructions: Source = "",
         tools: Iterable[ToolLike] = (),
         input_type: Any = None,
-        output_type: "TypeForm[Answer] | None" = None,
+        output_type: "TypeForm[Answer | None]" = None,  # noqa: RUF013
         history: History | int | None = None,
         tool_choice: str | None = None,
         corrections: int = 3,
