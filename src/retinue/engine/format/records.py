@@ -15,10 +15,11 @@ from retinue.core.events import Event, RunStartedEvent
 from retinue.core.failures import Failure
 from retinue.core.jsonio import dumps, loads, loads_as
 from retinue.core.limits import ErrorPolicy
-from retinue.core.messages import Message
+from retinue.core.messages import Message, ModelResponse
 from retinue.core.pauses import Request
 from retinue.core.readonly import read_only_metadata
 from retinue.core.usage import NO_USAGE, Charge, Usage
+from retinue.engine.format.offers import Offer
 from retinue.engine.format.writes import Write
 from retinue.stores.base import Entry, RunRow
 
@@ -45,6 +46,10 @@ class Record(Struct, omit_defaults=True, gc=False):
     joins: Literal["shares", "hears"] | None = None
     # What a model call was sent, if not the whole conversation: messages, and slices of it counted from its end.
     sent: list[tuple[int, int] | Message] | None = None
+    # In a session, how long that conversation was. If it is shorter now, a turn has been deleted since.
+    conversation_length: int | None = None
+    offer: Offer | None = None  # the tools and output schema of a model call, if they have changed
+    unusable_reply: ModelResponse | None = None  # on a failure: the reply that was cut off, or was a refusal
     # False on a failure that leaves the call's effect unknown, and on the output of an agent that handed off.
     final: bool = True
     # On a text delta, for a follower that missed some: which try it is, where it starts, and at times the text so far.

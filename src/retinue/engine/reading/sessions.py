@@ -49,6 +49,14 @@ class Sessions:
             return SessionView()
         return await self._extend(SessionView(), row.session_key, turn, journals)
 
+    async def since_deletion(self, row: RunRow, turn: int | None) -> SessionView | None:
+        """Of what `before` gives, the part that follows the last deleted turn. None if no turn was deleted."""
+        turns = [] if row.session_id is None else (await self._store.turns(row.session_key))[:turn]
+        if not (deleted := [position for position, (_, run, _) in enumerate(turns) if run is None]):
+            return None
+        kept = turns[deleted[-1] + 1 :]
+        return _extended(SessionView(), ((t.data, run, decode(run, entries)) for t, run, entries in kept if run))
+
     async def _extend(
         self, old: SessionView, session: Key, stop: int | None = None, journals: bool = True
     ) -> SessionView:

@@ -16,6 +16,7 @@ from retinue.core.values import copy_json, to_json
 from retinue.engine.execution.checks import check_model
 from retinue.engine.format import keys
 from retinue.engine.format.conversation import Conversation
+from retinue.engine.format.offers import Offers
 from retinue.engine.format.records import Record
 from retinue.engine.steps.deltas import DeltaEvents, PartialOutputEvents
 from retinue.engine.steps.perform import perform
@@ -148,9 +149,13 @@ class ModelCaller:
             instructions=request.instructions if changed else None,
         )
         step.started = True
-        step.execution.write(
-            Record(event, sent=_slices(request.messages, self._conversation.messages)), request=request
-        )
+        whole, known = self._conversation.messages, step.execution.done_once
+        if (key := (event.path, self._purpose)) not in known:
+            known[key] = Offers()
+        record = Record(event, sent=_slices(request.messages, whole), offer=known[key].change(request))
+        if event.session_id is not None:
+            record.conversation_length = len(whole)
+        step.execution.write(record, request=request)
 
     async def _conclude(self, step: Step, response: ModelResponse, is_routing: IsRouting | None) -> Record:
         paid = response
@@ -165,7 +170,7 @@ class ModelCaller:
                     )
             await step.finish_children()
         if response.finish_reason != "stop":
-            step.unusable_reply = response.usage
+            step.unusable_reply = response
             raise _unusable(response.model or step.frame.member.name, response)
         # Only a reply that came from a model has been billed.
         hook_kind = "after_model" if response != paid else None if paid.usage.model_calls else "before_model"

@@ -159,9 +159,11 @@ def _record_failure(step: Step, error: RunError) -> None:
     # Code that catches the failure may look at its cause, and must see the same on a replay.
     cause = simple_attributes(error.__cause__) if step.catchable else None
     if step.key:
-        event = step.event(e.CallFailedEvent, step.key, error=failure_of(error), usage=step.unusable_reply)
+        reply = step.unusable_reply
+        event = step.event(e.CallFailedEvent, step.key, error=failure_of(error), usage=reply and reply.usage)
         known = not step.effect_unknown and not isinstance(error.__cause__, OutcomeUnknownError)
-        step.execution.write(Record(event, "public" if step.started else "private", cause, final=known))
+        record = Record(event, "public" if step.started else "private", cause, final=known, unusable_reply=reply)
+        step.execution.write(record)
     elif step.started:
         step.execution.write(Record(run_ending(step, e.RunFailedEvent, error=failure_of(error)), shape=cause))
 

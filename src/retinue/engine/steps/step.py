@@ -14,7 +14,7 @@ from retinue.core.errors import RunError
 from retinue.core.events import Event, FailureContainedEvent
 from retinue.core.failures import describe, failure_of
 from retinue.core.log import log
-from retinue.core.usage import Usage
+from retinue.core.messages import ModelResponse
 from retinue.engine.execution.execution import Execution
 from retinue.engine.execution.state import State
 from retinue.engine.format.keys import branch_of
@@ -44,7 +44,7 @@ class Step:
     catchable = False
     in_tool_hook = False
     effect_unknown = False  # its function has run, so it must not simply run again
-    unusable_reply: Usage | None = None
+    unusable_reply: ModelResponse | None = None
     # For the steps that its code takes through `ctx`.
     tool_name: str | None = None
     key_suffix = ""
