@@ -67,7 +67,7 @@ class Metrics:
         return server.server_port
 
     async def _count(self, event: e.Event) -> None:
-        tree, step = (getattr(event, "tenant", None), event.root_run_id), (event.run_id, event.step)
+        tree, step = (event.tenant, event.root_run_id), (event.run_id, event.step)
         match event:
             case e.ModelCallStartedEvent():
                 self._calls.setdefault(tree, {})[step] = event

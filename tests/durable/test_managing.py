@@ -171,11 +171,11 @@ def test_a_follower_keeps_the_deltas_that_come_while_the_store_is_slow_to_read(m
     store = service_of(runner).store
     read = store.read
 
-    async def read_after_the_reply(*arguments):
+    async def read_after_the_reply(*arguments, **options):
         gate.open()
         while not (await store.get(run_id)).outcome:
             await asyncio.sleep(0.01)
-        return await read(*arguments)
+        return await read(*arguments, **options)
 
     monkeypatch.setattr(store, "read", read_after_the_reply)
     seen = list(runner.follow(run_id))

@@ -70,7 +70,7 @@ def test_no_route_gives_one_user_anything_of_anothers(users):
     assert all(response.is_success and "secret" not in response.text for response in starts.values())
     assert ada.settled("r") == secret
 
-    impersonal = {"/health", "/ready", "/v1/info", "/v1/models", "/v1/models/{model}"}
+    impersonal = {"/health", "/ready", "/v1/usage", "/v1/info", "/v1/models", "/v1/models/{model}"}
     covered = {*by_id, ("GET", "/v1/runs"), *(("POST", p) for p in starts), *(("GET", p) for p in impersonal)}
     assert covered == routes(bob)
 

@@ -46,6 +46,14 @@ def test_runners_that_cannot_be_told_apart_are_refused(tmp_path, members):
         create_app([Runner(member, db=tmp_path / "runs.db") for member in members])
 
 
+def test_runners_share_their_memory_but_are_refused_if_their_databases_differ(tmp_path):
+    with hosted(create_app([Runner(desk), Runner(clerk)])) as url, Api(url) as api:
+        ids = [api.run("hi", member=member)["run_id"] for member in ("desk", "clerk")]
+        assert api.ids() == ids[::-1]
+    with pytest.raises(ConfigError, match="the same db="):
+        create_app([Runner(desk, db=tmp_path / "a.db"), Runner(clerk, db=tmp_path / "b.db")])
+
+
 def test_readiness_follows_the_database_and_health_does_not(tmp_path):
     (path := tmp_path / "runs.db").write_text("not a database")
     with Runner(db=path) as runner, hosted(create_app(runner, tokens={"t": "ada"})) as url, Api(url) as api:
@@ -111,7 +119,7 @@ def test_each_line_of_a_json_log_names_its_run_and_tenant(tmp_path):
         "Card declined.\nTwice.",
         "run_failed",
     }
-    assert {(line["run_id"], line["user_id"]) for line in lines} == {("r", "ada")}
+    assert {(line["run_id"], line["tenant"], line["user_id"]) for line in lines} == {("r", "acme", "ada")}
     assert [line["order"] for line in lines if line["logger"] == "shop"] == [7]
     assert "s3cret" not in log and "private" not in log
 

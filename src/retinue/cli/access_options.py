@@ -25,6 +25,9 @@ AllowHost = Annotated[
 AllowOrigin = Annotated[
     list[str] | None, typer.Option("--allow-origin", metavar="URL", help="A site whose pages may call. Repeatable.")
 ]
+Tenant = Annotated[
+    str | None, typer.Option("--tenant", metavar="ID", help="With no sign-in, the tenant whose runs it serves.")
+]
 Issuer = Annotated[
     str | None, typer.Option("--oidc-issuer", metavar="URL", help="Accept JWTs from this OpenID Connect issuer.")
 ]

@@ -63,7 +63,7 @@ def log_runs(runners: "Iterable[Runner[Any]]", format: str) -> None:
     async def write(event: events.Event) -> None:
         if event.parent_run_id or not isinstance(event, (events.RunStartedEvent, *events.RUN_ENDINGS)):
             return
-        fields: dict[str, Any] = {name: getattr(event, name, None) for name in _IDS} | {"member": event.path[0]}
+        fields: dict[str, Any] = {name: getattr(event, name) for name in _IDS} | {"member": event.path[0]}
         if isinstance(event, events.RUN_ENDINGS):
             fields["usage"] = event.usage.to_dict()
         if isinstance(event, events.RunFailedEvent):
@@ -99,4 +99,4 @@ def _current_run() -> dict[str, Any]:
     from retinue.core.context import current_step
 
     step = current_step.get()
-    return {name: getattr(step.execution.row, name, None) for name in _IDS} if step else {}
+    return {name: getattr(step.execution.row, name) for name in _IDS} if step else {}

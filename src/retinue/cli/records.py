@@ -19,9 +19,11 @@ _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
 
 
 def _open(db: str) -> "Runner[Any]":
-    from retinue.engine.runner import Runner
+    from retinue.engine.runner import Runner, service_of
 
-    return Runner(db=options.existing_db(db))
+    runner: Runner[Any] = Runner(db=options.existing_db(db))
+    service_of(runner).reader.expects_recovery = False
+    return runner
 
 
 def runs(

@@ -48,6 +48,7 @@ def serve(
     user_claim: access.UserClaim = None,
     tenant_claim: access.TenantClaim = None,
     roles_claim: access.RolesClaim = None,
+    tenant: access.Tenant = None,
     hide: access.Hide = None,
     allow_host: access.AllowHost = None,
     allow_origin: access.AllowOrigin = None,
@@ -71,7 +72,7 @@ def serve(
         oidc_issuer, oidc_audience, user_claim=user_claim, tenant_claim=tenant_claim, roles_claim=roles_claim
     )
     options = access.read_access(host, tokens, oidc, allow_host, hide)
-    options.update(max_runs=max_runs, max_body_bytes=max_body, drain_seconds=drain, metrics=metrics)
+    options.update(tenant=tenant, max_runs=max_runs, max_body_bytes=max_body, drain_seconds=drain, metrics=metrics)
     if workers > 1 and db == ":memory:":
         raise ConfigError("--workers needs a database that the processes can share, not :memory:.")
     invocation = Invocation(target=target[0], db=db, model=model, deps=dep, workspace=workspace)
@@ -97,6 +98,7 @@ def ui(
     host: Host = _LOOPBACK,
     port: Port = 8001,
     tokens: access.Tokens = None,
+    tenant: access.Tenant = None,
     hide: access.Hide = None,
     allow_host: access.AllowHost = None,
     demo: Demo = False,
@@ -106,6 +108,7 @@ def ui(
     from retinue.server import create_app
 
     options = access.read_access(host, tokens, None, allow_host, hide)
+    options.update(tenant=tenant)
     if not demo:
         return _listen(lambda: create_app(Runner(db=existing_db(db)), **options), host, port, start_logging("text"))
     if db not in (DEFAULT_DB, os.environ.get(DB_VARIABLE)):

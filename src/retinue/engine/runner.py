@@ -40,6 +40,7 @@ from retinue.engine.reading.result import RunResult, RunStatus
 from retinue.engine.reading.scope import Scope, scope_of
 from retinue.engine.service.attempt import Attempt
 from retinue.engine.service.service import RunService
+from retinue.engine.service.subscribers import MAX_BACKLOG
 from retinue.engine.streams import AsyncStream, Stream
 from retinue.models.choice import ModelChoice, as_model_choice
 from retinue.stores.base import RunFilter, RunRow
@@ -430,9 +431,12 @@ class Runner(Generic[Output]):
     usage = blocking(usage_async)
     usage_by = blocking(usage_by_async)
 
-    def subscribe(self, id: str, callback: Callable[[Event], object]) -> None:
-        """Have a function, sync or async, called with every event of every run that this runner runs."""
-        self._service.subscribers.add(id, callback)
+    def subscribe(self, id: str, callback: Callable[[Event], object], *, max_backlog: int = MAX_BACKLOG) -> None:
+        """Have a function, sync or async, called with every event of every run that this runner runs.
+
+        While it is more than `max_backlog` bytes of events behind, it misses new ones, and an error is logged.
+        """
+        self._service.subscribers.add(id, callback, max_backlog)
 
     def unsubscribe(self, id: str) -> None:
         self._service.subscribers.remove(id)

@@ -10,8 +10,9 @@ from starlette.middleware.cors import CORSMiddleware
 
 from retinue.core.callers import Caller
 from retinue.core.errors import ConfigError
+from retinue.engine.options import as_tenant
 from retinue.engine.runner import Runner
-from retinue.server import agui, chat, operations, pages, runs, schemas
+from retinue.server import agui, chat, operations, pages, runs, schemas, usage
 from retinue.server.access import Access, Authenticate
 from retinue.server.gate import Gate
 from retinue.server.oidc import OIDC
@@ -22,6 +23,7 @@ from retinue.server.visibility import Visibility
 # A route needs credentials unless gate.py lists it as public.
 _ROUTERS = (
     runs.router,
+    usage.router,
     chat.router,
     agui.router,
     operations.router,
@@ -35,6 +37,7 @@ def create_app(
     *,
     tokens: Mapping[str, str | Caller] | None = None,
     authenticate: Authenticate | None = None,
+    tenant: str | None = None,
     hide: Collection[str] = (),
     allowed_hosts: Collection[str] | None = None,
     allowed_origins: Collection[str] = (),
@@ -51,7 +54,8 @@ def create_app(
         tokens: Maps each bearer token to a user id or a `Caller`.
         authenticate: An `OIDC`, or a function that takes the Starlette request and returns a `Caller`, a user id or
             None. It may be async. With neither this nor `tokens`, the app answers on loopback only, and every caller
-            sees every run.
+            is an admin.
+        tenant: With no authentication, the tenant that every caller is in.
         hide: What only callers with the role "admin" may see: any of "instructions", "state", "tool_results" and
             "errors".
         allowed_hosts: Names to accept in `Host`, besides loopback's. With authentication, the default is any.
@@ -69,6 +73,10 @@ def create_app(
         raise ConfigError("With no authentication every caller is an admin, so nothing would be hidden. Add tokens.")
     if min(max_body_bytes, max_json_depth, max_runs) < 1 or not drain_seconds >= 0 or max_json_depth > _DEEPEST:
         raise ConfigError(f"A server's limits must be positive, and max_json_depth at most {_DEEPEST}.")
+    if as_tenant(tenant) and (tokens is not None or authenticate is not None):
+        raise ConfigError(
+            "With authentication, each caller's tenant comes from their credentials. Leave the tenant out."
+        )
     access = Access(tokens, authenticate, allowed_hosts, allowed_origins)
     service = Service(runners, Visibility(hide), max_runs, drain_seconds)
 
@@ -102,7 +110,12 @@ def create_app(
         app.include_router(metrics_router(service))
     handle_errors(app)
     app.add_middleware(
-        Gate, service=service, access=access, max_body_bytes=max_body_bytes, max_json_depth=max_json_depth
+        Gate,
+        service=service,
+        access=access,
+        tenant=tenant,
+        max_body_bytes=max_body_bytes,
+        max_json_depth=max_json_depth,
     )
     if access.origins:
         app.add_middleware(

@@ -22,6 +22,8 @@ from retinue.server.ids import as_given, existing_id, stored_id
 from retinue.server.problems import invalid
 from retinue.server.service import Service
 from retinue.server.visibility import EVERYTHING
+from retinue.stores.base import RunRow, SessionRow
+from retinue.stores.keys import key_of
 
 CLIENT = "retinue.client"  # its key in a request's ASGI scope
 ADMIN = "admin"
@@ -34,14 +36,14 @@ Run = RunResult[Any]
 class Client:
     """Methods take stored ids, which `run_id` and `session_id` give, unless they say otherwise.
 
-    `caller` is None on a server with no authentication, where everyone is an admin.
+    `caller` is None on a server with no authentication, where everyone is an admin of `tenant`.
     """
 
-    def __init__(self, service: Service, caller: Caller | None) -> None:
+    def __init__(self, service: Service, caller: Caller | None, tenant: str | None = None) -> None:
         self.service = service
         self.caller = caller
         self.user_id = caller.user_id if caller else None
-        self.tenant = caller.tenant if caller else None
+        self.tenant = caller.tenant if caller else tenant
         self.is_admin = caller is None or ADMIN in caller.roles
         self.visibility = EVERYTHING if self.is_admin else service.visibility
         self.started: str | None = None  # the run that this request started, for the log
@@ -50,7 +52,7 @@ class Client:
     @property
     def own(self) -> dict[str, Any]:
         """The arguments that keep a call of `Runner` to what the caller owns."""
-        return {"user_id": self.user_id}
+        return {"tenant": self.tenant, "user_id": self.user_id}
 
     @property
     def scope(self) -> dict[str, Any]:
@@ -58,17 +60,23 @@ class Client:
         return {**self.own, "user_id": None} if self.is_admin else self.own
 
     async def run_id(self, given: str) -> str:
-        return await stored_id(given, self.user_id, self.service.store.get)
+        return await stored_id(given, self.user_id, self._run_row)
 
     async def session_id(self, given: str) -> str:
-        return await stored_id(given, self.user_id, self.service.store.session)
+        return await stored_id(given, self.user_id, self._session_row)
 
     async def find_run(self, given: str, owner: str | None = None) -> str:
         """As `run_id`, but it may be another user's. The caller's own comes first, unless `owner` names whose."""
-        return await existing_id(given, owner or self.user_id, self.service.store.get)
+        return await existing_id(given, owner or self.user_id, self._run_row)
 
     async def find_session(self, given: str, owner: str | None = None) -> str:
-        return await existing_id(given, owner or self.user_id, self.service.store.session)
+        return await existing_id(given, owner or self.user_id, self._session_row)
+
+    async def _run_row(self, run_id: str) -> RunRow | None:
+        return await self.service.store.get(key_of(run_id, self.tenant))
+
+    async def _session_row(self, session_id: str) -> SessionRow | None:
+        return await self.service.store.session(key_of(session_id, self.tenant))
 
     def public(self, item: Run | Event) -> dict[str, Any]:
         """A run or an event that this client gave, as JSON."""
@@ -79,6 +87,10 @@ class Client:
 
     async def get(self, run_id: str) -> Run:
         return self.visibility.run(await self._runner.get_async(run_id, **self.scope))
+
+    async def check(self, run_id: str) -> RunRow:
+        """Raises NotFoundError as `get` does, without the cost of reading a running run's journal."""
+        return await service_of(self._runner).reader.find(run_id, Scope(**self.scope))
 
     async def wait(self, run_id: str, seconds: float | None = None) -> Run:
         """The run once it has stopped, or as it is when the time is up or the server stops."""
@@ -120,12 +132,12 @@ class Client:
 
     async def has_session(self, given: str) -> bool:
         """Whether the caller has a session with this id, as given."""
-        session = await self.service.store.session(await self.session_id(given))
+        session = await self._session_row(await self.session_id(given))
         return session is not None and self.user_id in (None, session.user_id)
 
     async def answered_at(self, given: str) -> int | None:
         """If the message with this run id, as given, answered a question: the `seq` at which that run was waiting."""
-        row = await self.service.store.get(await self.run_id(given))
+        row = await self._run_row(await self.run_id(given))
         return int(row.outcome or 0) if row and row.alias and self.user_id in (None, row.user_id) else None
 
     async def start(
@@ -153,7 +165,7 @@ class Client:
     async def _start(
         self, runner: Runner[Any], input: object, session_id: str | None, run_id: str | None, options: dict[str, Any]
     ) -> Run:
-        if run_id is not None and await self.service.store.get(run_id):  # a retry, which needs no free place
+        if run_id is not None and await self._run_row(run_id):  # a retry, which needs no free place
             run = await runner.get_async(run_id, **self.own)
             if len(self.service.runners) > 1 and self.service.runner_of(run.member) is not runner:
                 raise invalid(f"run_id: It is taken by a run of {run.member!r}. Choose another.")
@@ -191,7 +203,7 @@ class Client:
         """Any runner can read a stored run, but only its own hears it live."""
         if len(self.service.runners) == 1:
             return self._runner
-        return self.service.runner_of((await self.get(run_id)).member)
+        return self.service.runner_of((await self.check(run_id)).member)
 
 
 def _answer(id: str, kind: str | None, value: Any) -> Any:

@@ -31,11 +31,19 @@ _HEADERS = [
 
 class Gate:
     def __init__(
-        self, app: ASGIApp, *, service: Service, access: Access, max_body_bytes: int, max_json_depth: int
+        self,
+        app: ASGIApp,
+        *,
+        service: Service,
+        access: Access,
+        tenant: str | None,
+        max_body_bytes: int,
+        max_json_depth: int,
     ) -> None:
         self._app = app
         self._service = service
         self._access = access
+        self._tenant = tenant
         self._max_body_bytes = max_body_bytes
         self._max_json_depth = max_json_depth
 
@@ -58,7 +66,7 @@ class Gate:
             request = Request(scope)
             self._access.check_source(request)
             if not _PUBLIC.fullmatch(_route_path(scope)):
-                scope[CLIENT] = Client(self._service, await self._access.identify(request))
+                scope[CLIENT] = Client(self._service, await self._access.identify(request), self._tenant)
             if scope["method"] == "POST":
                 receive = await self._checked_body(scope, receive)
             await self._app(scope, receive, send_with_headers)

@@ -22,11 +22,7 @@ _FILTER_DEPTH = 16
 _A_RUN: dict[str, Any] = {"response_model": schemas.Run, "response_description": "The run", "tags": ["Runs"]}
 
 
-def _filter(description: str) -> Any:
-    return Query(description=description, pattern=r"^[^\x00]*$")
-
-
-Owner = Annotated[str | None, _filter("Whose id it is, if it is another user's and you have one like it.")]
+Owner = Annotated[str | None, schemas.text_query("Whose id it is, if it is another user's and you have one like it.")]
 
 
 async def _stored_run_id(client: CurrentClient, run_id: str, user_id: Owner = None) -> str:
@@ -53,14 +49,15 @@ async def start_run(client: CurrentClient, body: schemas.NewRun) -> Json:
 async def list_runs(
     client: CurrentClient,
     status: schemas.Status | None = None,
-    session_id: Annotated[str | None, _filter("Only this session's runs.")] = None,
-    member: Annotated[str | None, _filter("Only runs of the member with this name.")] = None,
-    user_id: Annotated[str | None, _filter("For an admin. Other users see only their own.")] = None,
+    session_id: Annotated[str | None, schemas.text_query("Only this session's runs.")] = None,
+    member: Annotated[str | None, schemas.text_query("Only runs of the member with this name.")] = None,
+    user_id: Annotated[str | None, schemas.text_query("For an admin. Other users see only their own.")] = None,
     metadata: Annotated[
         list[str] | None,
         Query(description='`KEY=VALUE`, repeatable, or a JSON object. `n=7` is a number, and `n="7"` is text.'),
     ] = None,
-    before: Annotated[str | None, _filter("The `next` of the previous page.")] = None,
+    q: Annotated[str | None, schemas.text_query("Text in a run's id or input, in any letter case.")] = None,
+    before: Annotated[str | None, schemas.text_query("The `next` of the previous page.")] = None,
     limit: Annotated[int, Query(ge=1, le=500)] = 50,
 ) -> Json:
     """Newest first. `status=paused` is an inbox of the requests that wait for a person."""
@@ -69,6 +66,7 @@ async def list_runs(
         session_id=session_id and await client.find_session(session_id, user_id),
         status=status,
         member=member,
+        search=q,
         metadata=_wanted_metadata(metadata or []),
         before=(before if client.is_admin else await client.run_id(before)) if before else None,
         limit=limit + 1,
@@ -108,7 +106,7 @@ async def follow_run(
     last_event_id: Annotated[int | None, Header(ge=0, le=_LARGEST, description="Overrides `after`.")] = None,
 ) -> EventStream:
     """Server-sent events: the stored ones, then live ones until the run stops. Only stored events have an `id`."""
-    await client.get(run_id)
+    await client.check(run_id)
 
     async def frames() -> AsyncGenerator[bytes, None]:
         async with aclosing(client.follow(run_id, after if last_event_id is None else last_event_id)) as events:

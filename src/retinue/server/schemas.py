@@ -3,6 +3,7 @@
 import re
 from typing import Annotated, Any, Literal
 
+from fastapi import Query
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
 Status = Literal["queued", "running", "interrupted", "paused", "completed", "failed", "cancelled"]
@@ -15,6 +16,10 @@ def _usable_id(text: str) -> str:
 
 
 NewId = Annotated[str, Field(min_length=1, max_length=200), AfterValidator(_usable_id)]
+
+
+def text_query(description: str) -> Any:
+    return Query(description=description, pattern=r"^[^\x00]*$")
 
 
 class _Closed(BaseModel):
@@ -93,6 +98,11 @@ class Run(BaseModel):
     errors: list[Failure] = Field(description="Failures that were contained.")
     session_id: str | None
     user_id: str | None
+    tenant: str | None
+    closed: bool = Field(description="Whether it can never be resumed.")
+    forked_from: str | None
+    trial: str | None = Field(description="The evaluation that it is a trial of.")
+    feedback: dict[str, Any] | None = Field(description="Its `score`, `comment`, `by` and `time`.")
     metadata: dict[str, Any] | None
     created: float = Field(description="Seconds since the epoch.")
     updated: float

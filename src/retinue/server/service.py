@@ -11,10 +11,24 @@ from retinue.engine.runner import Runner, service_of
 from retinue.member import Member
 from retinue.server.problems import Problem, invalid, log
 from retinue.server.visibility import Visibility
+from retinue.stores.base import Store
+from retinue.stores.memory import MemoryStore
 
 LAST_EVENTS_SECONDS = 0.5  # after a drain, for the clients of the runs that ended to be told so
 _RECOVERY_SECONDS = 3
+_THREAD_GRACE_SECONDS = 0.5  # past the drain's time, for a sync tool that is about to end
 _SOON = {"Retry-After": "1"}
+
+
+def _shared_store(runners: Sequence[Runner[Any]]) -> Store:
+    """Runners that were given no database come to share the first one's memory."""
+    store = service_of(runners[0]).store
+    for other in map(service_of, runners[1:]):
+        if isinstance(store, MemoryStore) and isinstance(other.store, MemoryStore) and other.store.is_empty:
+            other.use_store(store)
+        if other.store.location != store.location:
+            raise ConfigError("The runners on a server share one database. Give them all the same db=.")
+    return store
 
 
 class Service:
@@ -30,7 +44,8 @@ class Service:
         self._by_member = {r.member.name: r for r in runners if r.member}
         if len(runners) > 1 and len(self.members) < len(runners):
             raise ConfigError("Each runner on a server needs a member, with a name that no other has.")
-        self.store = service_of(self.runner).store
+        self.store = _shared_store(runners)
+        service_of(self.runner).reader.expects_recovery = bool(self.members)
         for runner in runners:
             service_of(runner).manage()
         self._max_runs = max_runs
@@ -118,6 +133,8 @@ class Service:
         if self._recovery is not None:
             self._recovery.cancel()
             await asyncio.wait([self._recovery])
+        for runner in self.runners:
+            service_of(runner).leave_queued()
         await self.stop_runs(self.drain_seconds)
         asyncio.get_running_loop().call_later(LAST_EVENTS_SECONDS, self._stop_waiting)
 
@@ -127,7 +144,7 @@ class Service:
             self._waiting.pop()()
 
     async def stop_runs(self, seconds: float) -> None:
-        await asyncio.gather(*(service_of(runner).drain(seconds) for runner in self.runners))
+        await asyncio.gather(*(service_of(runner).drain(seconds, _THREAD_GRACE_SECONDS) for runner in self.runners))
 
     @contextmanager
     def on_stop(self, give_up: Callable[[], object]) -> Iterator[None]:

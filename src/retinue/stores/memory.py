@@ -72,6 +72,10 @@ class MemoryStore(Store):
         self._positions = itertools.count(1)
         self._tables = MemoryTables()
 
+    @property
+    def is_empty(self) -> bool:
+        return not self._runs
+
     async def create(
         self, row: RunRow, *, own: bool, entries: Sequence[Entry] = (), eager: bool = False
     ) -> Lease | RunRow | None:

@@ -155,6 +155,7 @@ class RunFilter(Struct, kw_only=True):
     statuses: Sequence[Status] | None = None
     metadata: Mapping[str, Any] | None = None  # each of these top-level keys has this JSON value
     managed: bool | None = None
+    prefer_ownerless: bool = False  # among queued and running runs, the store may leave out those that are alive
     approvers: Sequence[str] | None = None  # it waits for one of these roles of `tenant`
     has_feedback: bool | None = None
     min_score: float | None = None

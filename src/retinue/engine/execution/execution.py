@@ -25,6 +25,7 @@ from retinue.engine.format.history import SessionView, unread_messages
 from retinue.engine.format.records import Record, RunRequest
 from retinue.engine.replay.barrier import NO_REPLAY, Replay, mismatch
 from retinue.engine.replay.index import RecordedStep
+from retinue.engine.tasks import THREAD_GRACE
 from retinue.models.base import Model
 from retinue.stores.base import Lease, Store, taken_over
 
@@ -67,6 +68,7 @@ class Execution:
     quota: Quota | None = None  # the tenant's, for this attempt
     is_sequential = True  # so far, no steps have run at once, and none has failed
     is_closing = False  # its dependencies are being closed, which a stop must not interrupt
+    thread_grace = THREAD_GRACE  # seconds that a stop waits for a sync function
     _watcher: asyncio.Task[None] | None = None
 
     def __init__(

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import threading
 from collections import deque
 from collections.abc import AsyncGenerator, Container, Iterator, Sequence
 
@@ -15,37 +16,63 @@ from retinue.stores.base import Entry, RunRow, Store, run_topic
 from retinue.stores.keys import Key, key_of
 
 POLL_SECONDS = 0.25  # for news from a process that the store's hub does not hear
-OWNED_POLL_SECONDS = 3.0  # the hub hears a run that is owned here, unless another process takes it over
-BUFFER = 4096
+OWNED_POLL_SECONDS = 20.0  # the hub hears a run that is owned here, and its owner hears of a takeover
 PAGE = 1000
+# A reader that has stalled holds about this many bytes from the store, and as many again from the hub.
+PAGE_BYTES = 512 * 1024
+_PAGE_ENTRIES = 200
+_ENTRY_BYTES = 128  # beside its data
 
 
 class Mailbox:
     """What a hub has published and one reader has yet to take. When it is full, the oldest entries go."""
 
+    __slots__ = ("_bytes", "_has_news", "_keeps", "_lock", "_loop", "_waiter", "entries", "released")
+
     def __init__(self, *, keeps: bool = True) -> None:
         self._loop = asyncio.get_running_loop()
-        self._news = asyncio.Event()
-        self._keeps = keeps
-        self.entries: deque[Entry] = deque(maxlen=BUFFER)
-        self.released = False
+        self._waiter: asyncio.Future[None] | None = None
+        self._has_news = self.released = False
+        self._keeps, self._bytes, self._lock = keeps, 0, threading.Lock()
+        self.entries: deque[Entry] = deque()
 
     def __call__(self, entries: Sequence[Entry]) -> None:
         if not entries:
             self.released = True
         elif self._keeps:
-            self.entries.extend(entries)
+            with self._lock:
+                for entry in entries:
+                    self.entries.append(entry)
+                    self._bytes += len(entry.data) + _ENTRY_BYTES
+                while self._bytes > PAGE_BYTES and len(self.entries) > 1:
+                    self._bytes -= len(self.entries.popleft().data) + _ENTRY_BYTES
         else:
             return
-        call_from_thread(self._loop, self._news.set)
+        if asyncio._get_running_loop() is self._loop:
+            self._wake()
+        else:
+            call_from_thread(self._loop, self._wake)
+
+    def take(self) -> Entry:
+        with self._lock:
+            entry = self.entries.popleft()
+            self._bytes -= len(entry.data) + _ENTRY_BYTES
+        return entry
+
+    def _wake(self) -> None:
+        self._has_news = True
+        if self._waiter and not self._waiter.done():
+            self._waiter.set_result(None)
 
     async def wait(self, seconds: float = POLL_SECONDS) -> None:
-        timer = self._loop.call_later(seconds, self._news.set)
-        try:
-            await self._news.wait()
-        finally:
-            timer.cancel()
-            self._news.clear()
+        if not self._has_news:
+            self._waiter = self._loop.create_future()
+            timer = self._loop.call_later(seconds, self._wake)
+            try:
+                await self._waiter
+            finally:
+                timer.cancel()
+        self._has_news = False
 
 
 def poll_seconds(run: Key, owned: Container[Key]) -> float:
@@ -63,6 +90,17 @@ def mailbox(store: Store, topic: str, *, keeps: bool = True) -> Iterator[Mailbox
         yield box
 
 
+def as_seen(row: RunRow, expects_recovery: bool) -> RunRow:
+    """A dead server's run counts as running only to a reader that expects another server to take it up."""
+    return row if expects_recovery or row.alive or row.status != "running" else replace(row, managed=False)
+
+
+async def read_page(store: Store, run: Key, after: int) -> tuple[list[Entry], bool]:
+    """Some of the entries past `after`, and whether there may be more."""
+    page = await store.read(run, after, _PAGE_ENTRIES, max_bytes=PAGE_BYTES)
+    return page, len(page) == _PAGE_ENTRIES or sum(len(entry.data) for entry in page) >= PAGE_BYTES
+
+
 async def current(store: Store, run: Key) -> RunRow | None:
     """A run's row, or the row of the run whose question it answered."""
     row = await store.get(run)
@@ -70,26 +108,35 @@ async def current(store: Store, run: Key) -> RunRow | None:
 
 
 async def until_settled(
-    store: Store, row: RunRow, owned: Container[Key] = (), seconds: float | None = None
+    store: Store,
+    row: RunRow,
+    owned: Container[Key] = (),
+    seconds: float | None = None,
+    *,
+    expects_recovery: bool = True,
 ) -> RunRow | None:
     """Wait until a run is neither queued nor running. None if it was deleted."""
     loop = asyncio.get_running_loop()
     deadline = None if seconds is None else loop.time() + seconds
     with mailbox(store, run_topic(row.key), keeps=False) as box:
-        while (latest := await current(store, row.key)) and is_active(latest):
+        while (latest := await current(store, row.key)) and is_active(as_seen(latest, expects_recovery)):
             if deadline and loop.time() > deadline:
                 break
             await box.wait(poll_seconds(row.key, owned))
     return latest
 
 
-async def follow(store: Store, row: RunRow, after: int, owned: Container[Key] = ()) -> AsyncGenerator[e.Event, None]:
+async def follow(
+    store: Store, row: RunRow, after: int, owned: Container[Key] = (), *, expects_recovery: bool = True
+) -> AsyncGenerator[e.Event, None]:
     """Yields entries from the hub as they come. It reads the store to fill a gap, and to see the run end."""
     decode, text, seen = Decoder(row), _Text(), after
 
     async def stored(stop: int | None = None) -> AsyncGenerator[e.Event, None]:
         nonlocal seen
-        while page := await store.read(row.key, seen, PAGE):
+        more = True
+        while more:
+            page, more = await read_page(store, row.key, seen)
             for entry in page:
                 if stop is not None and entry.seq >= stop:
                     return
@@ -98,14 +145,12 @@ async def follow(store: Store, row: RunRow, after: int, owned: Container[Key] = 
                 seen = entry.seq
                 for event in text.shown(decode(entry)):
                     yield event
-            if len(page) < PAGE:
-                return
 
     with mailbox(store, run_topic(row.key)) as box:
         quiet = True
         while True:
             while box.entries:
-                entry = box.entries.popleft()
+                entry = box.take()
                 if entry.seq > seen + 1:
                     async for event in stored(entry.seq):
                         yield event
@@ -123,9 +168,11 @@ async def follow(store: Store, row: RunRow, after: int, owned: Container[Key] = 
                 if box.entries:
                     continue
                 if latest and latest.alias and (target := await store.get(key_of(latest.alias, row.tenant))):
-                    async for event in follow(store, target, int(latest.outcome or 0), owned):
+                    async for event in follow(
+                        store, target, int(latest.outcome or 0), owned, expects_recovery=expects_recovery
+                    ):
                         yield event
-                if latest is None or not is_active(latest):
+                if latest is None or not is_active(as_seen(latest, expects_recovery)):
                     return
             await box.wait(poll_seconds(row.key, owned))
             quiet = not box.entries

@@ -16,7 +16,7 @@ from retinue.engine.format.history import SessionView, append_run_to_history
 from retinue.engine.format.records import Decoder, Record, RunRequest, decode, read_outcome, read_request
 from retinue.engine.format.writes import changed
 from retinue.engine.options import as_id, check_count
-from retinue.engine.reading.following import PAGE, current, follow, is_active, until_settled
+from retinue.engine.reading.following import PAGE, as_seen, current, follow, is_active, read_page, until_settled
 from retinue.engine.reading.result import RunResult, RunStatus, status_of
 from retinue.engine.reading.scope import Scope
 from retinue.engine.reading.sent import request_sent
@@ -45,12 +45,13 @@ class RunReader:
         self.store, self._member = store, member
         self.sessions = Sessions(store)
         self.running_here: set[Key] = set()  # their news comes through the hub, so followers need seldom poll
+        self.expects_recovery = True  # if not, a dead server's run is shown as interrupted
 
     async def find(self, run_id: str, scope: Scope) -> RunRow:
         row = await current(self.store, key_of(run_id, scope.tenant)) if isinstance(run_id, str) else None
         if row is None or scope.user_id not in (None, row.user_id):
             raise no_run(run_id)
-        return row
+        return as_seen(row, self.expects_recovery)
 
     async def latest(self, row: RunRow) -> RunRow:
         return await self.find(row.run_id, Scope(row.tenant))
@@ -91,7 +92,8 @@ class RunReader:
         return await self.result_of(await self.latest(row))
 
     async def wait(self, run_id: str, scope: Scope) -> RunResult[Any]:
-        await until_settled(self.store, await self.find(run_id, scope), self.running_here)
+        row = await self.find(run_id, scope)
+        await until_settled(self.store, row, self.running_here, expects_recovery=self.expects_recovery)
         return await self.get(run_id, scope)
 
     async def runs(self, where: RunFilter, status: RunStatus | None, limit: int) -> list[RunResult[Any]]:
@@ -101,6 +103,7 @@ class RunReader:
         session_id, where.session_id = where.session_id, None if where.all_tenants else where.session_id
         found: list[RunRow] = []
         while len(found) < limit and (page := await self.store.runs(where, limit)):
+            page = [as_seen(row, self.expects_recovery) for row in page]
             found += [row for row in page if status in (None, status_of(row)) and session_id in (None, row.session_id)]
             where.before = page[-1].position
             if len(page) < limit:
@@ -141,16 +144,18 @@ class RunReader:
         check_count("after", after)
         check_count("limit", 0 if limit is None else limit)
         row = await self.find(run_id, scope)
-        read, found = Decoder(row), list[Event]()
-        while (limit is None or len(found) < limit) and (page := await self.store.read(row.key, after, PAGE)):
+        read, found, more = Decoder(row), list[Event](), True
+        while more and (limit is None or len(found) < limit):
+            page, more = await read_page(self.store, row.key, after)
             found += [record.event for record in map(read, page) if record.role == "public"]
-            after = page[-1].seq
+            after = page[-1].seq if page else after
         return found[:limit]
 
     async def follow(self, run_id: str, scope: Scope, after: int) -> AsyncGenerator[Event, None]:
         check_count("after", after)
         row = await self.find(run_id, scope)
-        async with contextlib.aclosing(follow(self.store, row, after, self.running_here)) as events:
+        events = follow(self.store, row, after, self.running_here, expects_recovery=self.expects_recovery)
+        async with contextlib.aclosing(events):
             async for event in events:
                 yield event
 

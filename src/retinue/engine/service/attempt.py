@@ -28,7 +28,7 @@ from retinue.engine.steps.frame import RunFrame
 from retinue.engine.steps.member_run import execute_run
 from retinue.engine.steps.perform import run_ending, run_once
 from retinue.engine.steps.step import Step
-from retinue.engine.tasks import call_from_thread, wait_out, wake_after
+from retinue.engine.tasks import THREAD_GRACE, call_from_thread, wait_out, wake_after
 from retinue.stores.base import LOST, Lease, Status, taken_over
 
 _STATUS: dict[Stop | None, Status] = {
@@ -135,8 +135,14 @@ class Attempt:
     def cancel(self) -> None:
         self._stop("cancelled")
 
-    def abandon(self) -> None:
+    @property
+    def is_queued(self) -> bool:
+        return self.was_accepted and self.wake is not None and self._root is None
+
+    def abandon(self, thread_grace: float = THREAD_GRACE) -> None:
         """Stop, and leave the run to be resumed."""
+        if root := self._root:
+            root.execution.thread_grace = thread_grace
         self._stop("abandoned")
 
     def _stop(self, how: Stop) -> None:

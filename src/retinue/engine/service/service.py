@@ -33,10 +33,15 @@ class RunService:
     def __init__(
         self, member: Runnable[Any] | None, settings: Settings, store: Store, workers: Workers | None = None
     ) -> None:
-        self.member, self.settings, self.store, self.workers = member, settings, store, workers
+        self.member, self.settings, self.workers = member, settings, workers
         self.one_off = False
         self.attempts: set[Attempt] = set()
         self.subscribers = Subscribers()
+        self.use_store(store)
+
+    def use_store(self, store: Store) -> None:
+        """Only before its first run."""
+        member, settings, workers, self.store = self.member, self.settings, self.workers, store
         self.reader = RunReader(store, member)
         self.management = Management(self.reader, self.subscribers.put)
         self._environment = Environment(
@@ -116,6 +121,7 @@ class RunService:
             all_tenants=True,
             all_trials=True,
         )
+        where.prefer_ownerless = True
         orphans: list[RunRow] = []
         while True:
             page = await self.store.runs(where, _RECOVERY_PAGE)
@@ -131,11 +137,20 @@ class RunService:
                     await self.take(row.key, force=False)
         return len(orphans)
 
-    async def drain(self, timeout: float | None) -> None:
-        """Wait for the runs in flight, and after `timeout` seconds leave the rest to be resumed."""
+    def leave_queued(self) -> None:
+        """Give up the background runs that are waiting for their sessions. A server will take them up."""
+        for attempt in list(self.attempts):
+            if attempt.is_queued:
+                attempt.abandon()
+
+    async def drain(self, timeout: float | None, thread_grace: float = THREAD_GRACE) -> None:
+        """Wait for the runs in flight, and after `timeout` seconds leave the rest to be resumed.
+
+        A sync tool that is running then gets `thread_grace` seconds more.
+        """
         await self._wait(timeout)
         for attempt in list(self.attempts):
-            attempt.abandon()
+            attempt.abandon(thread_grace)
         await self._wait(2 * THREAD_GRACE)
 
     async def _wait(self, timeout: float | None) -> None:

@@ -18,6 +18,7 @@ from msgspec.structs import astuple
 from retinue.core.errors import ConfigError, NotFoundError
 from retinue.core.events import TRANSIENT, Event
 from retinue.core.hooks import can_take
+from retinue.core.limits import is_number
 from retinue.core.log import log
 from retinue.engine.blocking import block_on, is_blocked
 from retinue.tools.function import is_async
@@ -144,6 +145,8 @@ class Subscribers:
     def add(self, name: str, callback: Callable[[Event], Any], max_backlog: int = MAX_BACKLOG) -> None:
         if not can_take(callback, 1):
             raise ConfigError(f"The subscriber {name!r} must be a function that takes an event.")
+        if not (is_number(max_backlog) and max_backlog > 0):
+            raise ConfigError(f"max_backlog= takes a whole number of bytes above 0, not {max_backlog!r:.40}.")
         subscriber = _Subscriber(name, callback, max_backlog)
         if self._by_id.setdefault(name, subscriber) is not subscriber:
             raise ConfigError(f"There is already a subscriber {name!r}. Unsubscribe it first, or use another id.")

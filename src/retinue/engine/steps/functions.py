@@ -18,7 +18,7 @@ from retinue.engine.steps.arguments import preview_arguments, whole_arguments
 from retinue.engine.steps.perform import perform
 from retinue.engine.steps.requests import ask_person
 from retinue.engine.steps.step import Step
-from retinue.engine.tasks import THREAD_GRACE, in_thread, wait_out
+from retinue.engine.tasks import in_thread, wait_out
 from retinue.tools.callables import declared_type, function_name, unbound
 from retinue.tools.function import is_async
 
@@ -63,7 +63,7 @@ async def _call(step: Step, function: Callable[..., Any], args: Any, deadline: a
             raise
         # A thread cannot be killed. If it ends soon, its result is recorded, so the call is not left in doubt.
         step.stop()
-        await wait_out([outcome], THREAD_GRACE)
+        await wait_out([outcome], step.execution.thread_grace)
         if not outcome.done():
             raise
     result, error = outcome.result()

@@ -116,6 +116,8 @@ class SQLStore(Store):
             conditions.append(f"status IN ({', '.join(wanted)})")
             if all(status in _UNFINISHED for status in wanted) and where.approvers is None:
                 conditions.append(_UNFINISHED)
+        if where.prefer_ownerless and not self._strays():
+            conditions.append(await self._ownerless())
         conditions += [test for test, value in tests if value is not None]
         values = [value for _, value in tests if value is not None]
         if where.approvers is not None:
@@ -128,14 +130,24 @@ class SQLStore(Store):
             values += [columns.approver_label(role, where.tenant) for role in where.approvers]
         return await self._rows(f"{' AND '.join(conditions)} ORDER BY position DESC LIMIT ?", *values, _bounded(limit))
 
+    async def _ownerless(self) -> str:
+        query = f"SELECT DISTINCT owner FROM retinue_runs WHERE status IN ('queued', 'running') AND {_UNFINISHED}"
+        owners = {owner for (owner,) in await self._fetch(query) if owner is not None}
+        dead = await self._dead(owners) if owners else ()
+        return f"(owner IS NULL OR owner IN ({', '.join(map(str, dead))}))" if dead else "owner IS NULL"
+
     async def read(
         self, run: Key, after: int = 0, limit: int | None = None, *, max_bytes: int | None = None
     ) -> list[Entry]:
         page = f"FROM retinue_entries WHERE {self._of_run()} AND seq > ? ORDER BY seq LIMIT ?"
         start = pack_key(run), max(-1, min(after, _LARGEST))
-        if max_bytes is not None:  # both databases know a value's length without reading it
-            sizes = await self._fetch(f"SELECT length(data) {page}", *start, _bounded(limit))
-            limit = fitting([size for (size,) in sizes], max_bytes)
+        if max_bytes is not None:
+            # Both databases know a value's length without reading it. Most entries are small, and come with theirs.
+            query = f"SELECT seq, CASE WHEN length(data) <= ? THEN data END, length(data) {page}"
+            found = await self._fetch(query, min(max_bytes // max(_bounded(limit), 1), 2**30), *start, _bounded(limit))
+            limit = fitting([size for _, _, size in found], max_bytes)
+            if all(data is not None for _, data, _ in found[:limit]):
+                return [Entry(seq, data) for seq, data, _ in found[:limit]]
         records = await self._fetch(f"SELECT seq, data {page}", *start, _bounded(limit))
         return [Entry(seq, data) for seq, data in records]
 

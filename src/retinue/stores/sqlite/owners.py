@@ -73,11 +73,12 @@ class Owners:
             raise
         self._mine = number, path, descriptor
 
-    def is_alive(self, owner: int | None) -> bool:
-        if owner is None:
-            return False
+    def is_me(self, owner: int) -> bool:
         mine = self._mine
-        return (mine is not None and mine[0] == owner) or not _reap(self._folder() / str(owner))
+        return mine is not None and mine[0] == owner
+
+    def is_alive(self, owner: int | None) -> bool:
+        return owner is not None and (self.is_me(owner) or not _reap(self._folder() / str(owner)))
 
     def leave(self, *, forked: bool = False) -> None:
         """Stop being an owner. A forked child only closes its copy of the descriptor: the lock is its parent's."""

@@ -135,6 +135,8 @@ class SQLiteStore(SQLStore):
         return f"{column} = ?"
 
     async def _dead(self, owners: set[int]) -> Collection[int]:
+        if all(map(self._writer.owners.is_me, owners)):
+            return ()
         is_alive = self._writer.owners.is_alive
         dead: set[int] = await self._reader.submit(lambda _: {owner for owner in owners if not is_alive(owner)})
         return dead
