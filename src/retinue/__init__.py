@@ -3,7 +3,6 @@
 from typing import TYPE_CHECKING
 
 from retinue.core.lazy import lazy_exports
-from retinue.core.quotas import Quota
 
 if TYPE_CHECKING:
     from retinue.core.callers import Caller
@@ -28,7 +27,8 @@ if TYPE_CHECKING:
     from retinue.core.limits import ErrorPolicy, Limits
     from retinue.core.messages import Message, ModelRequest, ModelResponse, ToolCall
     from retinue.core.patterns import PatternContext
-    from retinue.core.pauses import Deny, Outcome, Request
+    from retinue.core.pauses import Approve, Deny, Outcome, Request
+    from retinue.core.quotas import Quota
     from retinue.core.usage import Usage
     from retinue.engine.reading.result import RunResult
     from retinue.engine.runner import Runner
@@ -58,7 +58,8 @@ else:
             "retinue.core.hooks": "Hooks",
             "retinue.core.limits": "ErrorPolicy Limits",
             "retinue.core.messages": "Message ModelRequest ModelResponse ToolCall",
-            "retinue.core.pauses": "Deny Outcome Request",
+            "retinue.core.pauses": "Approve Deny Outcome Request",
+            "retinue.core.quotas": "Quota",
             "retinue.core.usage": "Usage",
             "retinue.core.patterns": "PatternContext",
             "retinue.member": "Member Pattern",
@@ -83,6 +84,7 @@ else:
 
 __all__ = [
     "Agent",
+    "Approve",
     "AsyncStream",
     "BusyError",
     "Caller",

@@ -121,13 +121,20 @@ class Member(Generic[Output], metaclass=_Immutable):
         return cast(Output, output)
 
     def as_tool(
-        self, *, name: str | None = None, description: str | None = None, requires_approval: bool | Approval = False
+        self,
+        *,
+        name: str | None = None,
+        description: str | None = None,
+        requires_approval: bool | Approval = False,
+        approvers: Sequence[str] = (),
     ) -> Tool:
         """A tool that runs this member and gives its output. An agent's `tools=` also takes a member as it is.
 
         The default name is `ask_<member>`. The model writes a `task`, or the fields of the member's `input_type`.
         """
-        return delegation_tool(self, name, description or f"Ask {self.name}. {self.description}", requires_approval)
+        return delegation_tool(
+            self, name, description or f"Ask {self.name}. {self.description}", requires_approval, approvers
+        )
 
     def models_used(self) -> Sequence[ModelChoice | None]:
         """The models that it calls itself, to be checked before a run. None stands for its own or inherited model."""

@@ -4,6 +4,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from retinue.core.errors import ConfigError
+from retinue.core.pauses import Request
+
+ADMIN = "admin"
 
 
 @dataclass(frozen=True, slots=True, init=False)
@@ -11,7 +14,7 @@ class Caller:
     """A signed-in person or program: a `user_id`, the `tenant` that it belongs to, and its `roles` there.
 
     Build it from credentials that you have checked, never from what a request's body says. A role lets its holder
-    answer the requests that name it in `approvers`. On a server, the role "admin" sees every run of its tenant.
+    answer the requests that name it in `approvers`. The role "admin" sees every run of its tenant.
     """
 
     user_id: str
@@ -31,6 +34,12 @@ class Caller:
         object.__setattr__(self, "user_id", user_id)
         object.__setattr__(self, "tenant", tenant)
         object.__setattr__(self, "roles", tuple(dict.fromkeys(roles)))
+
+    def may_answer(self, request: Request, user_id: str | None) -> bool:
+        """Whether the caller may answer a request in a run of its tenant that belongs to `user_id`."""
+        if request.approvers:
+            return self.user_id != user_id and any(role in self.roles for role in request.approvers)
+        return self.user_id == user_id or ADMIN in self.roles
 
 
 def _is_name(value: object) -> bool:

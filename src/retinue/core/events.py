@@ -176,6 +176,7 @@ class ToolCallCompletedEvent(Event, frozen=True, kw_only=True):
     """A tool call got the result that the model sees.
 
     `status` is "ok", "error" (the model should correct it), "denied", "failed" (a contained failure) or "unknown".
+    `changed_arguments` are those that an approver put in place of the model's.
     """
 
     call_id: str
@@ -183,6 +184,7 @@ class ToolCallCompletedEvent(Event, frozen=True, kw_only=True):
     result: Any = None
     status: ToolStatus = "ok"
     files: tuple[File, ...] = ()
+    changed_arguments: dict[str, Any] | None = None
 
 
 class StepStartedEvent(Event, frozen=True, kw_only=True):
@@ -226,11 +228,16 @@ class InputRequestedEvent(Event, frozen=True, kw_only=True):
 
 
 class InputAnsweredEvent(Event, frozen=True, kw_only=True):
-    """A request was answered. `approved` is None for a question or an `Outcome`; `value` is the reply or reason."""
+    """A request was answered. `approved` is None for a question or an `Outcome`; `value` is the reply or reason.
+
+    `by` is the user id of whoever answered, if that is known. `arguments` are those that an approver changed a call to.
+    """
 
     request_id: str
     approved: bool | None = None
     value: Any = None
+    arguments: dict[str, Any] | None = None
+    by: str | None = None
 
 
 class MessageEvent(Event, frozen=True, kw_only=True):
@@ -283,6 +290,8 @@ def detached(event: Event) -> Event:
     """An event for a reader, who may redact it in place without changing what the run does or stores."""
     if (field := _PAYLOADS.get(type(event))) is None:
         return event
+    if type(event) is InputAnsweredEvent and event.arguments:
+        field = "arguments"
     value = copy = getattr(event, field)
     if type(value) is ModelResponse and value.tool_calls:
         copy = replace(value, tool_calls=[replace(c, arguments=copy_json(c.arguments)) for c in value.tool_calls])

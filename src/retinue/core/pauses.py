@@ -1,5 +1,6 @@
 """What a paused run asks of a person, and the answers that are not plain values."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -17,6 +18,14 @@ class Request(Struct, frozen=True, kw_only=True):
     tool: str | None = None
     arguments: dict[str, Any] | None = None
     question: str | None = None
+    approvers: tuple[str, ...] = ()  # the roles that may answer. With none, the run's user or an admin may.
+
+
+@dataclass(frozen=True, kw_only=True)
+class Approve:
+    """Approves a call. With `arguments`, the tool gets those in place of the model's, and the model is told."""
+
+    arguments: Mapping[str, Any] | None = None
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Mapping
 from datetime import date, timedelta
 from typing import Any, Literal, TypedDict
 
+from retinue.core.callers import Caller
 from retinue.core.errors import ConfigError, suggestion
 from retinue.core.hooks import Hooks
 from retinue.core.limits import Action, ErrorPolicy, Limits, is_number
@@ -28,6 +29,7 @@ class AttemptOptions(TypedDict, total=False):
 
 class ResumeOptions(AttemptOptions, total=False):
     answers: Mapping[str, Any] | None
+    by: Caller | None
 
 
 class RunOptions(AttemptOptions, total=False):
@@ -82,6 +84,12 @@ def as_id(name: str, value: object) -> str | None:
 def as_tenant(value: object) -> str | None:
     if value is not None and not (isinstance(value, str) and 0 < len(value) <= MAX_TENANT):
         raise ConfigError(f"tenant= takes text of 1 to {MAX_TENANT} characters, not {value!r:.80}.")
+    return value
+
+
+def as_caller(value: object) -> Caller:
+    if not isinstance(value, Caller):
+        raise ConfigError(f"Say who is acting with Caller(user_id, tenant=..., roles=[...]), not {value!r:.40}.")
     return value
 
 

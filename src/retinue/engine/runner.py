@@ -7,6 +7,7 @@ from datetime import timedelta
 from functools import partial
 from typing import Any, Generic, Literal, Self, Unpack, get_args, overload
 
+from retinue.core.callers import Caller
 from retinue.core.context import Callee, Output
 from retinue.core.errors import ConfigError, suggestion
 from retinue.core.events import Event
@@ -28,6 +29,7 @@ from retinue.engine.options import (
     ResumeOptions,
     RunOptions,
     UsageOptions,
+    as_caller,
     as_dependencies,
     as_feedback,
     as_id,
@@ -36,6 +38,7 @@ from retinue.engine.options import (
     as_tenant,
     refuse_unknown,
 )
+from retinue.engine.reading.inbox import inbox_of
 from retinue.engine.reading.result import RunResult, RunStatus
 from retinue.engine.reading.scope import Scope, scope_of
 from retinue.engine.service.attempt import Attempt
@@ -154,6 +157,7 @@ class Runner(Generic[Output]):
             run_id=run_id,
             scope=_scope(options),
             answers=dict(answers),
+            by=options.get("by"),
             bounds=bounds,
         )
         return self._service.attempt(run_id, work, self._dependencies(options, background), background=background)
@@ -209,7 +213,10 @@ class Runner(Generic[Output]):
     def resume(
         self, run_id: str, *, stream: bool = False, background: bool = False, **options: Unpack[ResumeOptions]
     ) -> Any:
-        """Go on with a paused, failed or interrupted run. With `background`, return once the answers are stored."""
+        """Go on with a paused, failed or interrupted run. With `background`, return once the answers are stored.
+
+        With `by`, it acts in that caller's tenant, and raises ForbiddenError for an answer that is not theirs to give.
+        """
         attempt = self._resumed(run_id, options, background)
         return (
             block_on(self._in_background(attempt, options, stream)) if background else _sync(attempt, stream, options)
@@ -311,6 +318,14 @@ class Runner(Generic[Output]):
             before=None if before is None else await reader.position_of(before, scope, all_tenants=all_tenants),
         )
         return await reader.runs(where, status, limit)
+
+    async def inbox_async(
+        self, caller: Caller, *, before: str | RunResult[Any] | None = None, limit: int = 50
+    ) -> list[RunResult[Any]]:
+        """The paused runs with a request that the caller may answer, newest first. They are paged like `runs`."""
+        reader, scope = self._service.reader, scope_of(as_caller(caller).tenant)
+        position = None if before is None else await reader.position_of(before, scope, all_tenants=False)
+        return await inbox_of(reader, caller, position, limit)
 
     async def history_async(
         self,
@@ -421,6 +436,7 @@ class Runner(Generic[Output]):
     get = blocking(get_async)
     wait = blocking(wait_async)
     runs = blocking(runs_async)
+    inbox = blocking(inbox_async)
     history = blocking(history_async)
     events = blocking(events_async)
     send = blocking(send_async)
@@ -474,7 +490,12 @@ def new_run_id() -> str:
 
 
 def _scope(options: AttemptOptions) -> Scope:
-    return scope_of(options.get("tenant"), options.get("user_id"))
+    tenant = options.get("tenant")
+    if (by := options.get("by")) is not None:
+        if tenant not in (None, (caller := as_caller(by)).tenant):
+            raise ConfigError(f"tenant={tenant!r} is not the tenant of the caller in by=. Leave tenant= out.")
+        tenant = caller.tenant
+    return scope_of(tenant, options.get("user_id"))
 
 
 def _sync(attempt: Attempt, stream: bool, options: AttemptOptions) -> Any:

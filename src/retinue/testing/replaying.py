@@ -9,7 +9,7 @@ from retinue.core.errors import ConfigError, RunError, ToolError
 from retinue.core.failures import error_of
 from retinue.core.jsonio import as_text
 from retinue.core.messages import ModelRequest, ModelResponse
-from retinue.core.pauses import Deny
+from retinue.core.pauses import Approve, Deny
 from retinue.core.values import thaw
 from retinue.engine.blocking import block_on
 from retinue.engine.execution.plugins import Plugin
@@ -152,6 +152,8 @@ class _StoredRun(Plugin):
                 self.reached.add(address)
                 if then.done:
                     answer, value = then.done.event.approved, thaw(then.done.event.value, then.done.shape)
+                    if (changed := then.done.event.arguments) is not None:
+                        answer = Approve(arguments=changed)
                     found[now.request.id] = value if answer is None else Deny(value) if value else answer
         return found
 

@@ -30,6 +30,7 @@ class Tool:
     # or a list of texts and Files.
     invoke: Callable[[Context, dict[str, Any]], Any] = field(repr=False)
     requires_approval: bool | Approval = False  # a predicate gets the parsed arguments
+    approvers: tuple[str, ...] = ()
     idempotent: bool = False
     read_only: bool = False
     sequential: bool = False

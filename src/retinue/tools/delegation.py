@@ -1,5 +1,6 @@
 """The tool through which a model gives a task to a member."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from retinue.core.context import Callee
@@ -12,7 +13,9 @@ from retinue.tools.options import Approval, tool_fields
 from retinue.tools.schema import object_schema
 
 
-def delegation_tool(member: Callee[Any], name: str | None, description: str, approval: bool | Approval) -> Tool:
+def delegation_tool(
+    member: Callee[Any], name: str | None, description: str, approval: bool | Approval, approvers: Sequence[str]
+) -> Tool:
     typed = None if member.input_type is None else object_schema(member.name, "input_type", member.input_type, "input")
 
     def parse(arguments: dict[str, Any]) -> dict[str, Any]:
@@ -31,5 +34,5 @@ def delegation_tool(member: Callee[Any], name: str | None, description: str, app
         invoke=lambda _, arguments: arguments["task"],
         delegates=True,
         member=member,
-        **tool_fields(name, {"requires_approval": approval}, ["task"]),
+        **tool_fields(name, {"requires_approval": approval or bool(approvers), "approvers": approvers}, ["task"]),
     )

@@ -15,6 +15,7 @@ class CallOptions(TypedDict, total=False):
     """How a tool's calls are run. Each is also a field of `Tool`."""
 
     requires_approval: bool | Callable[..., bool | Awaitable[bool]]
+    approvers: Collection[str]
     idempotent: bool
     read_only: bool
     sequential: bool
@@ -40,9 +41,21 @@ def tool_fields(
     fields = {key: value for key, value in options.items() if key in CallOptions.__annotations__}
     if (timeout := fields.get("timeout")) is not None and not (is_number(timeout, whole=False) and timeout > 0):
         raise ConfigError(f"The tool {name!r} has timeout={timeout!r}. Give a number of seconds above 0.")
-    rule = fields.get("requires_approval", False)
+    fields["approvers"] = as_approvers(
+        f"The tool {name!r}", fields.get("approvers"), fields.get("requires_approval", True)
+    )
+    rule = fields.get("requires_approval", bool(fields["approvers"]))
     fields["requires_approval"] = _predicate(name, rule, parameters, absent or {}) if callable(rule) else bool(rule)
     return fields
+
+
+def as_approvers(owner: str, roles: Any, requires_approval: object) -> tuple[str, ...]:
+    is_list = isinstance(roles, Collection) and not isinstance(roles, str | Mapping)
+    if roles is not None and not (is_list and all(isinstance(role, str) and role for role in roles)):
+        raise ConfigError(f'{owner} has approvers={roles!r:.80}. Give a list of roles, such as ["manager"].')
+    if roles and not requires_approval:
+        raise ConfigError(f"{owner} has approvers, but its requires_approval is off. Turn that on, or drop them.")
+    return tuple(dict.fromkeys(roles or ()))
 
 
 def _predicate(name: str, predicate: Callable[..., Any], names: Collection[str], absent: Mapping[str, Any]) -> Approval:

@@ -226,6 +226,7 @@ def _run_is_going(step: Step) -> bool:
 def _add_usage(step: Step, usage: Usage) -> None:
     if _run_is_going(step):
         step.frame.spend(usage := spent_by(usage, step.frame.member.name))
+        step.execution.journal.charge(usage)
         step.execution.write(Record(step.event(UsageAddedEvent, step.child_key(keys.USAGE), usage=usage)))
 
 

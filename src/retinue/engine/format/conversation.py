@@ -64,6 +64,9 @@ class Conversation:
         match event:
             case e.ToolCallCompletedEvent() if not nested and step in self._calls:
                 text, failed = as_text(event.result), event.status != "ok"
+                if event.changed_arguments is not None:
+                    changed = as_text(event.changed_arguments)
+                    text = f"The person who approved this call changed its arguments to {changed}. Its result: {text}"
                 self._results[step] = Message(
                     "tool", text, None, event.files, call_id=event.call_id, tool=event.tool, is_error=failed
                 )

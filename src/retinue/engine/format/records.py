@@ -56,6 +56,8 @@ class Record(Struct, omit_defaults=True, gc=False):
     place: tuple[int, int, str | None] | None = None
     # Set on a record whose only meaning is that a workflow cancelled this step, after so many seconds.
     given_up_after: float | None = None
+    # On a request for approval: the JSON Schema that changed arguments must fit.
+    parameters: dict[str, Any] | None = None
 
 
 class RunRequest(Struct, omit_defaults=True):

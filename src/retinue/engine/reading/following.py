@@ -3,8 +3,9 @@
 import asyncio
 import contextlib
 import threading
+import time
 from collections import deque
-from collections.abc import AsyncGenerator, Container, Iterator, Sequence
+from collections.abc import AsyncGenerator, Callable, Container, Iterator, Sequence
 
 from msgspec.structs import replace
 
@@ -17,6 +18,7 @@ from retinue.stores.keys import Key, key_of
 
 POLL_SECONDS = 0.25  # for news from a process that the store's hub does not hear
 OWNED_POLL_SECONDS = 20.0  # the hub hears a run that is owned here, and its owner hears of a takeover
+WAKING_SECONDS = 2.0
 PAGE = 1000
 # A reader that has stalled holds about this many bytes from the store, and as many again from the hub.
 PAGE_BYTES = 512 * 1024
@@ -83,6 +85,13 @@ def is_active(row: RunRow) -> bool:
     return status_of(row) in ("queued", "running")
 
 
+def is_active_or_waking(row: RunRow) -> bool:
+    """A run that was answered while it was busy pauses for a moment, before whoever answered it takes it up."""
+    if row.status != "paused" or row.wake is None:
+        return is_active(row)
+    return row.wake <= time.time() < max(row.wake, row.updated) + WAKING_SECONDS
+
+
 @contextlib.contextmanager
 def mailbox(store: Store, topic: str, *, keeps: bool = True) -> Iterator[Mailbox]:
     box = Mailbox(keeps=keeps)
@@ -114,12 +123,13 @@ async def until_settled(
     seconds: float | None = None,
     *,
     expects_recovery: bool = True,
+    is_busy: Callable[[RunRow], bool] = is_active,
 ) -> RunRow | None:
     """Wait until a run is neither queued nor running. None if it was deleted."""
     loop = asyncio.get_running_loop()
     deadline = None if seconds is None else loop.time() + seconds
     with mailbox(store, run_topic(row.key), keeps=False) as box:
-        while (latest := await current(store, row.key)) and is_active(as_seen(latest, expects_recovery)):
+        while (latest := await current(store, row.key)) and is_busy(as_seen(latest, expects_recovery)):
             if deadline and loop.time() > deadline:
                 break
             await box.wait(poll_seconds(row.key, owned))

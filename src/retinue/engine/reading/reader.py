@@ -16,7 +16,16 @@ from retinue.engine.format.history import SessionView, append_run_to_history
 from retinue.engine.format.records import Decoder, Record, RunRequest, decode, read_outcome, read_request
 from retinue.engine.format.writes import changed
 from retinue.engine.options import as_id, check_count
-from retinue.engine.reading.following import PAGE, as_seen, current, follow, is_active, read_page, until_settled
+from retinue.engine.reading.following import (
+    PAGE,
+    as_seen,
+    current,
+    follow,
+    is_active,
+    is_active_or_waking,
+    read_page,
+    until_settled,
+)
 from retinue.engine.reading.result import RunResult, RunStatus, status_of
 from retinue.engine.reading.scope import Scope
 from retinue.engine.reading.sent import request_sent
@@ -93,7 +102,9 @@ class RunReader:
 
     async def wait(self, run_id: str, scope: Scope) -> RunResult[Any]:
         row = await self.find(run_id, scope)
-        await until_settled(self.store, row, self.running_here, expects_recovery=self.expects_recovery)
+        await until_settled(
+            self.store, row, self.running_here, expects_recovery=self.expects_recovery, is_busy=is_active_or_waking
+        )
         return await self.get(run_id, scope)
 
     async def runs(self, where: RunFilter, status: RunStatus | None, limit: int) -> list[RunResult[Any]]:

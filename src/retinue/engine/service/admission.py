@@ -6,9 +6,11 @@ go the same way, through `_proceed`.
 
 import asyncio
 import contextlib
+import time
 from collections.abc import Mapping
 from typing import Any
 
+from retinue.core.callers import Caller
 from retinue.core.errors import BusyError, ConfigError, ReplayError, RetinueError
 from retinue.core.events import detached
 from retinue.core.jsonio import dumps
@@ -26,11 +28,12 @@ from retinue.engine.execution.settings import Runnable
 from retinue.engine.format.inputs import answer_in, read_input
 from retinue.engine.format.records import Record, RunRequest, read_outcome, read_request
 from retinue.engine.reading.following import follow, is_active, until_settled
+from retinue.engine.reading.inbox import check_visible
 from retinue.engine.reading.reader import RunReader, no_run, session_of_request
 from retinue.engine.reading.result import RunResult
 from retinue.engine.reading.scope import Scope
 from retinue.engine.replay.index import Index
-from retinue.engine.service.answers import answer_records
+from retinue.engine.service.answers import answer_records, post_answers, read_answers, unanswered
 from retinue.engine.service.attempt import Attempt
 from retinue.engine.service.endings import close_run, give_back, holding
 from retinue.engine.service.forks import copy_of, detach, entries_until
@@ -95,9 +98,17 @@ class Admission:
         return await self.begin(attempt, copy_of(row, attempt.run_id, request), request, entries)
 
     async def resume(
-        self, attempt: Attempt, run_id: str, scope: Scope, answers: Mapping[str, Any], bounds: Bounds
+        self,
+        attempt: Attempt,
+        run_id: str,
+        scope: Scope,
+        answers: Mapping[str, Any],
+        bounds: Bounds,
+        by: Caller | None = None,
     ) -> Result:
         row = await self._reader.find(run_id, scope)
+        if by:
+            await check_visible(self._reader, row, by, answering=answers)
         attempt.run_id = row.run_id
         if row.closed:
             if row.status == "failed" or (answers and row.status == "cancelled"):
@@ -105,19 +116,42 @@ class Admission:
                     f"The run {row.run_id!r} is {row.status} and closed, so it cannot go on. Fork it, or start anew."
                 )
             if answers:  # a denial that comes too late must not look as if it had been heeded
-                answer_records(Index().catch_up(await self._reader.records(row)), 0, answers)
+                index = Index().catch_up(await self._reader.records(row))
+                unanswered(index, (), read_answers(index, row, answers, by, self.member))
             return await self._reader.result_of(row)
         check_can_resume(self.member, self._settings, attempt, row)
-        if row.managed and is_active(row) and self.managed:
-            raise BusyError(f"The run {row.run_id!r} is already {row.status}.")
-        lease = await self._store.claim(row.key, status="running")
+        try:
+            if row.managed and is_active(row) and self.managed:
+                raise BusyError(f"The run {row.run_id!r} is already {row.status}.")
+            lease = await self._store.claim(row.key, status="running")
+        except BusyError:
+            if not answers:
+                raise
+            records = await self._reader.records(row)
+            index = Index().catch_up(records)
+            if await post_answers(self._store, row, index, read_answers(index, row, answers, by, self.member)):
+                return await self._resume_when_free(attempt, row, records[-1].event.seq, bounds)
+            if not (await self._reader.latest(row)).closed:
+                raise
+            return await self.resume(attempt, run_id, scope, answers, bounds, by)
         if lease.row.closed:
             await give_back(lease)
-            return await self.resume(attempt, run_id, scope, answers, bounds)
+            return await self.resume(attempt, run_id, scope, answers, bounds, by)
         async with holding(lease):
             request = read_request(lease.row.request)  # another resume may have changed its limits meanwhile
             request.limits = {**request.limits, **bounds}
-            return await self._answer(attempt, lease, request, answers)
+            return await self._answer(attempt, lease, request, answers, by)
+
+    async def _resume_when_free(self, attempt: Attempt, row: RunRow, after: int, bounds: Bounds) -> Result:
+        """Answers have been stored for a run that is busy. Go on with it once it stops, unless someone else does."""
+        attempt.accept()
+        while True:
+            after = await self._watch(attempt, row, after)
+            row = await self._reader.latest(row)
+            if attempt.stop_as or row.wake is None or row.wake > time.time():  # answers that are unread make it due
+                return await self._reader.result_of(row)
+            with contextlib.suppress(BusyError):
+                return await self.resume(attempt, row.run_id, Scope(row.tenant), {}, bounds)
 
     async def take_over(self, attempt: Attempt, lease: Lease) -> Result:
         """Go on with a run that a server or a worker has claimed."""
@@ -127,7 +161,10 @@ class Admission:
                 self.check(request.limits)
             except (ConfigError, ReplayError) as error:
                 return await close_run(self._reader, lease, attempt.publish, error, resumable=True)
-            return await self._proceed(attempt, lease, request, await self._reader.records(lease.row))
+            records = await self._reader.records(lease.row)
+            for record in await self._journal_answers(attempt, lease, records) if records else ():
+                attempt.publish(detached(record.event))
+            return await self._proceed(attempt, lease, request, records)
 
     async def _rejoin(self, attempt: Attempt, row: RunRow) -> Result:
         """The run id is taken, so this is a retry of the call that took it."""
@@ -137,25 +174,34 @@ class Admission:
         if row.status in ("queued", "running") and not is_active(row):
             with contextlib.suppress(BusyError):
                 return await self.resume(attempt, row.run_id, Scope(row.tenant), {}, {})
-        if not (attempt.background or attempt.stop_as):
-            watching = asyncio.create_task(self._watch(attempt, row))
-            attempt.wake = watching.cancel  # it is someone else's run, so a cancel ends only the watching
+        if not attempt.background:
+            await self._watch(attempt, row, 0)
+            row = await self._reader.latest(row)
+        return await self._reader.result_of(row)
+
+    async def _watch(self, attempt: Attempt, row: RunRow, after: int) -> int:
+        """Wait for someone else's attempt at a run, and stream its events. Returns the last seq that was streamed."""
+
+        async def relay() -> None:
+            nonlocal after
+            if stream := attempt.reader:
+                async with contextlib.aclosing(follow(self._store, row, after, self._reader.running_here)) as events:
+                    async for event in events:
+                        stream.put(event)
+                        after = event.seq
+                        await stream.room()
+            await until_settled(self._store, row, self._reader.running_here)
+
+        if not attempt.stop_as:
+            watching = asyncio.create_task(relay())
+            attempt.wake = watching.cancel  # a cancel ends only the watching
             try:
                 await asyncio.wait([watching])
             finally:
                 watching.cancel()
             if not watching.cancelled():
                 watching.result()
-            row = await self._reader.latest(row)
-        return await self._reader.result_of(row)
-
-    async def _watch(self, attempt: Attempt, row: RunRow) -> None:
-        if stream := attempt.reader:
-            async with contextlib.aclosing(follow(self._store, row, 0, self._reader.running_here)) as events:
-                async for event in events:
-                    stream.put(event)
-                    await stream.room()
-        await until_settled(self._store, row, self._reader.running_here)
+        return after
 
     async def _dispatch(self, row: RunRow) -> Result:
         if self._workers:
@@ -168,17 +214,16 @@ class Admission:
         lease: Lease,
         request: RunRequest,
         answers: Mapping[str, Any],
+        by: Caller | None,
         reply: Lease | None = None,
     ) -> Result:
         """Store the answers, and go on. `reply` is the lease on a new run whose message turned out to be the answer."""
         records = await self._reader.records(lease.row)
-        journal = Journal(lease, records, lambda _: None)
-        seen = journal.seq
-        for record in (added := answer_records(journal.index(), seen, answers)):
-            journal.add(record)
-        await journal.commit()
-        if journal.error:
-            raise journal.error
+        seen = records[-1].event.seq if records else 0
+        if answers:
+            index = Index().catch_up(records)
+            await post_answers(self._store, lease.row, index, read_answers(index, lease.row, answers, by, self.member))
+        added = await self._journal_answers(attempt, lease, records)
         if reply:  # whoever follows it goes on with this run, from where it was answered
             await reply.release(Ending(status="completed", alias=lease.row.run_id, outcome=dumps(seen), close=True))
         for record in added:
@@ -190,6 +235,18 @@ class Admission:
             lease = await self._store.claim(lease.row.key, status="running")
         async with holding(lease):
             return await self._proceed(attempt, lease, request, records)
+
+    async def _journal_answers(self, attempt: Attempt, lease: Lease, records: list[Record]) -> list[Record]:
+        """Copy the new answers in the run's mail to its journal and to `records`, and return them."""
+        if not (mail := await self._store.mail(lease.row.key)):
+            return []
+        journal, attempt.mail_seen = Journal(lease, records, lambda _: None), mail[-1].number
+        for record in (added := answer_records(journal.index(), journal.seq, mail)):
+            journal.add(record)
+        await journal.commit()
+        if journal.error:
+            raise journal.error
+        return added
 
     async def _proceed(
         self, attempt: Attempt, lease: Lease, request: RunRequest, records: list[Record], *, is_new: bool = False
@@ -231,7 +288,8 @@ class Admission:
             async with holding(asking):
                 asked, question = read_request(asking.row.request), read_outcome(asking.row.outcome).pending[0]
                 asked.limits = {**asked.limits, **request.limits}
-                return await self._answer(attempt, asking, asked, {question.id: answer_in(request)}, reply)
+                by = None if reply.row.user_id is None else Caller(reply.row.user_id, tenant=reply.row.tenant)
+                return await self._answer(attempt, asking, asked, {question.id: answer_in(request)}, by, reply)
         except RetinueError as error:
             if (row := await self._store.get(reply.row.key)) and not row.alias:
                 await self._refuse(attempt, reply, error, is_new)

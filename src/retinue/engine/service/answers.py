@@ -1,63 +1,168 @@
-"""Checks the answers to a paused run's requests, and makes their records."""
+"""The answers to a run's requests, from the caller to the journal.
 
-import time
-from collections.abc import Mapping
+Only a run's owner can write its journal, and the run may be busy. So each call's answers are first left in the run's
+mail, whose order decides between people who answer at once. Whoever next takes the run copies them into the journal.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from retinue.core.errors import ConfigError, suggestion
+import msgspec
+from msgspec import Struct
+
+from retinue.core.callers import Caller
+from retinue.core.errors import ConfigError, ForbiddenError, ToolError, suggestion
 from retinue.core.events import InputAnsweredEvent
+from retinue.core.jsonio import dumps, loads
 from retinue.core.objects import Unstorable
-from retinue.core.pauses import Deny, Outcome, Request
-from retinue.core.values import freeze
+from retinue.core.pauses import Approve, Deny, Outcome, Request
+from retinue.core.values import copy_json, freeze, to_json
+from retinue.engine.execution.checks import walk
+from retinue.engine.execution.settings import Runnable
 from retinue.engine.format.records import Record, place_of
 from retinue.engine.replay.index import Index
+from retinue.stores.base import Mail, RunRow, Store
+from retinue.tools.arguments import schema_parser
+from retinue.tools.base import Tool
 
 _EXPECTED = {
-    "approval": "True, False or Deny(reason)",
+    "approval": "True, False or Deny(reason), or Approve(arguments={...}) to change the call",
     "question": "the reply",
     "in_doubt": "True to run it again, False to leave its outcome unknown, or Outcome(value)",
 }
+_NO_LIMIT = 2**62  # each piece of mail that is stored answers an open request, which bounds their number
 
 
-def answer_records(index: Index, seq: int, answers: Mapping[str, Any]) -> list[Record]:
-    """The records for the answers that are new. Raises ConfigError, before anything is written, if one is wrong."""
-    requests, records = index.requests, list[Record]()
-    for request_id, answer in answers.items():
-        recorded = requests.get(request_id)
+class Answer(Struct, omit_defaults=True):
+    request_id: str
+    approved: bool | None = None
+    value: Any = None
+    shape: Any = None
+    arguments: dict[str, Any] | None = None
+    by: str | None = None
+
+
+def read_answers(
+    index: Index, row: RunRow, answers: Mapping[str, Any], by: Caller | None, member: Runnable[Any]
+) -> list[Answer]:
+    """Raises ConfigError if one is wrong, and ForbiddenError if one is not the caller's to give."""
+    found = []
+    for request_id, given in answers.items():
+        recorded = index.requests.get(request_id)
         if recorded is None or recorded.first is None:
-            waiting = [key for key, node in requests.items() if not node.done]
+            waiting = [key for key, node in index.requests.items() if not node.done]
             hint = suggestion(str(request_id), waiting) or " It has no open requests."
             raise ConfigError(f"The run has no request {request_id!r}.{hint}")
-        asked = recorded.first.event
-        approved, (value, shape) = _read(asked.request, answer)
-        if recorded.done:
-            if (recorded.done.event.approved, recorded.done.event.value) != (approved, value):
-                raise ConfigError(f"The request {request_id!r} already has a different answer.")
-            continue
+        request = recorded.first.event.request
+        if by and not by.may_answer(request, row.user_id):
+            raise _forbidden(request)
+        answer = _read(request, given)
+        if answer.arguments is not None and not recorded.done:
+            _check_arguments(request, answer.arguments, member, recorded.first.parameters)
+        answer.by = by.user_id if by else None
+        found.append(answer)
+    return found
+
+
+async def post_answers(store: Store, row: RunRow, index: Index, answers: Sequence[Answer]) -> bool:
+    """Store all of the answers or none. Returns False if the run had them all already, or has closed."""
+    if not (new := unanswered(index, await store.mail(row.key), answers)):
+        return False
+    if await store.post(row.key, None, dumps(new), limit=_NO_LIMIT) == "closed":
+        return False
+    mail = await store.mail(row.key)
+    unanswered(index, mail, new)  # someone else's may have got there first
+    return bool(mail)
+
+
+def unanswered(index: Index, mail: Iterable[Mail], answers: Sequence[Answer]) -> list[Answer]:
+    """The answers that are in neither the journal nor the mail. Raises ConfigError if one of those has another."""
+    standing = _in_journal(index) | {answer.request_id: answer for answer, _ in _in_mail(index, mail)}
+    for answer in answers:
+        if _differs(answer, standing):
+            raise ConfigError(f"The request {answer.request_id!r} already has a different answer.")
+    return [answer for answer in answers if answer.request_id not in standing]
+
+
+def answer_records(index: Index, seq: int, mail: Iterable[Mail]) -> list[Record]:
+    """The records, numbered on from `seq`, for the answers that are in the mail and not yet in the journal."""
+    records = list[Record]()
+    for answer, moment in _in_mail(index, mail):
+        first = index.requests[answer.request_id].first
+        assert first is not None
         event = InputAnsweredEvent(
-            *place_of(asked),
+            *place_of(first.event),
             seq + len(records) + 1,
-            time.time(),
-            asked.step,
-            request_id=request_id,
-            approved=approved,
-            value=value,
+            moment,
+            first.event.step,
+            request_id=answer.request_id,
+            approved=answer.approved,
+            value=answer.value,
+            arguments=answer.arguments,
+            by=answer.by,
         )
-        records.append(Record(event, shape=shape))
+        records.append(Record(event, shape=answer.shape))
     return records
 
 
-def _read(request: Request, answer: object) -> tuple[bool | None, tuple[Any, Any]]:
+def _in_journal(index: Index) -> dict[str, Any]:
+    return {request_id: recorded.done.event for request_id, recorded in index.requests.items() if recorded.done}
+
+
+def _in_mail(index: Index, mail: Iterable[Mail]) -> list[tuple[Answer, float]]:
+    """The new answers, with their times. A piece of mail that contradicts an earlier answer counts for nothing."""
+    standing, found = _in_journal(index), []
+    for piece in mail:
+        answers = msgspec.convert(loads(piece.data), list[Answer]) if piece.name is None else []
+        if all(answer.request_id in index.requests and not _differs(answer, standing) for answer in answers):
+            found += [(answer, piece.time) for answer in answers if answer.request_id not in standing]
+            standing = {answer.request_id: answer for answer in answers} | standing
+    return found
+
+
+def _differs(answer: Answer, standing: Mapping[str, Any]) -> bool:
+    earlier = standing.get(answer.request_id, answer)
+    return any(getattr(earlier, name) != getattr(answer, name) for name in ("approved", "value", "arguments"))
+
+
+def _forbidden(request: Request) -> ForbiddenError:
+    if not request.approvers:
+        return ForbiddenError(f"The request {request.id!r} is for the run's own user, or an admin, to answer.")
+    roles = " or ".join(map(repr, request.approvers))
+    return ForbiddenError(f"The request {request.id!r} needs someone with the role {roles}, other than the run's user.")
+
+
+def _read(request: Request, answer: object) -> Answer:
     try:
         match request.kind, answer:
             case "approval" | "in_doubt", bool():
-                return answer, (None, None)
+                return Answer(request.id, answer)
             case "approval", Deny(reason=str(reason)):
-                return False, (reason or None, None)
+                return Answer(request.id, False, reason or None)
+            case "approval", Approve(arguments=None | {} as arguments):
+                changed = to_json(arguments)
+                return Answer(request.id, True, arguments=None if changed == request.arguments else changed)
             case "in_doubt", Outcome(value=value):
-                return None, freeze(value)
-            case "question", _ if answer is not None and not isinstance(answer, bool | Deny | Outcome):
-                return None, freeze(answer)
+                return Answer(request.id, None, *freeze(value))
+            case "question", _ if answer is not None and not isinstance(answer, bool | Approve | Deny | Outcome):
+                return Answer(request.id, None, *freeze(answer))
     except Unstorable as error:
-        raise ConfigError(f"The answer to {request.id!r} cannot be stored: {error}.") from None
+        what = "The arguments for" if isinstance(answer, Approve) else "The answer to"
+        raise ConfigError(f"{what} {request.id!r} cannot be stored: {error}.") from None
     raise ConfigError(f"The {request.kind} request {request.id!r} takes {_EXPECTED[request.kind]}, not {answer!r:.80}.")
+
+
+def _check_arguments(
+    request: Request, arguments: dict[str, Any], root: Runnable[Any], parameters: dict[str, Any] | None
+) -> None:
+    """By the tool itself if an agent lists it. A toolset's tools exist only in a run, so there the schema must do."""
+    owners = [member for member in walk(root) if member.name == request.path[-1]]
+    tools = {
+        t for owner in owners for t in getattr(owner, "tools", ()) if isinstance(t, Tool) and t.name == request.tool
+    }
+    parse = tools.pop().parse if len(tools) == 1 else schema_parser(request.tool or "", parameters or {})
+    try:
+        parse(copy_json(arguments))
+    except ToolError as mistake:
+        problem = str(mistake).removeprefix("Invalid arguments: ")
+        raise ConfigError(f"The changed arguments do not fit the tool {request.tool!r}: {problem}") from None

@@ -23,7 +23,7 @@ from retinue.engine.format.history import SessionView
 from retinue.engine.format.records import Decoder, Record, RunRequest
 from retinue.engine.reading.result import RunResult
 from retinue.engine.reading.sessions import Sessions
-from retinue.engine.service.endings import after_crash, ending_of
+from retinue.engine.service.endings import after_crash, ending_of, waits_of
 from retinue.engine.steps.frame import RunFrame
 from retinue.engine.steps.member_run import execute_run
 from retinue.engine.steps.perform import run_ending, run_once
@@ -53,6 +53,7 @@ class Attempt:
     wake: Callable[[], object] | None = None  # ends a wait that comes before the execution
     metadata: dict[str, Any] | None = None  # of a new run, which spares reading it back
     was_accepted = False
+    mail_seen = 0  # the number of the last piece of mail whose answers are in the journal
     _root: Step | None = None
     _takes_messages = True
 
@@ -266,6 +267,8 @@ class Attempt:
         ending, outcome = ending_of(
             row, journal.records, status, session, state, close=status in ("completed", "cancelled")
         )
+        if status == "paused":
+            ending.waits = waits_of(outcome.pending, self.mail_seen)
         if isinstance(execution.fatal, ReplayError) and row.status == "paused" and not self.background:
             ending.status, ending.outcome = "paused", None  # with the right code, it goes on as if nothing had happened
         if (unread := len(execution.inbox)) and ending.close:

@@ -9,6 +9,7 @@ from retinue.core import events as e
 from retinue.core.errors import RetinueError, RunError
 from retinue.core.failures import Failure, describe, failure_of
 from retinue.core.jsonio import dumps
+from retinue.core.pauses import Request
 from retinue.core.usage import NO_USAGE
 from retinue.engine.execution.journal import CRASH_GAP
 from retinue.engine.format.history import SessionView
@@ -17,7 +18,7 @@ from retinue.engine.format.writes import difference
 from retinue.engine.reading.reader import RunReader
 from retinue.engine.reading.result import RunResult
 from retinue.engine.replay.index import Index
-from retinue.stores.base import Ending, Lease, RunRow, Status
+from retinue.stores.base import Ending, Lease, RunRow, Status, Waits
 
 # A session's state is copied into each run's outcome only while it is this small, or storage would grow as a square.
 SMALL_STATE = 1024
@@ -48,6 +49,10 @@ def ending_of(
     else:
         outcome.changes = turn.changes
     return Ending(status=status, outcome=dumps(outcome), close=close, turn=dumps(turn)), outcome
+
+
+def waits_of(pending: Sequence[Request], mail_seen: int) -> Waits:
+    return Waits(approvers=[role for request in pending for role in request.approvers], seen=mail_seen)
 
 
 def after_crash(records: Sequence[Record], index: Index, *, gap: int = CRASH_GAP) -> list[Record]:

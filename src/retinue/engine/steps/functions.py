@@ -72,7 +72,9 @@ async def _call(step: Step, function: Callable[..., Any], args: Any, deadline: a
     return await result if inspect.isawaitable(result) else result
 
 
-async def resolve_unknown_outcome(step: Step, name: str, arguments: dict[str, Any]) -> InputAnsweredEvent | None:
+async def resolve_unknown_outcome(
+    step: Step, name: str, arguments: dict[str, Any], approvers: tuple[str, ...] = ()
+) -> InputAnsweredEvent | None:
     """Asks about a call that started and has no result. Returns None if it is to run, or else the answer."""
     recorded = step.recorded
     if recorded is None or not recorded.in_doubt:
@@ -81,7 +83,7 @@ async def resolve_unknown_outcome(step: Step, name: str, arguments: dict[str, An
     if step.execution.settings.in_doubt == "report" and not ((asked := step.recorded_child(segment)) and asked.done):
         answer = InputAnsweredEvent(request_id="", approved=False)
     else:
-        answer = await ask_person(step, segment, "in_doubt", tool=name, arguments=arguments)
+        answer = await ask_person(step, segment, "in_doubt", tool=name, arguments=arguments, approvers=approvers)
     if answer.approved:
         return None
     step.execution.state.replay(recorded.writes())

@@ -14,7 +14,9 @@ from retinue.engine.steps.perform import perform
 from retinue.engine.steps.step import Step
 
 
-async def ask_person(parent: Step, segment: str, kind: RequestKind, **about: Any) -> InputAnsweredEvent:
+async def ask_person(
+    parent: Step, segment: str, kind: RequestKind, parameters: dict[str, Any] | None = None, **about: Any
+) -> InputAnsweredEvent:
     """The answer, if the journal has one. If not, this never returns: the run pauses, and a resume comes by again."""
 
     async def wait(step: Step) -> Record:
@@ -23,7 +25,9 @@ async def ask_person(parent: Step, segment: str, kind: RequestKind, **about: Any
             asked = step.recorded.first.event
         else:
             request = Request(id=f"req_{os.urandom(6).hex()}", kind=kind, path=step.frame.path, **about)
-            asked = execution.write(Record(step.event(InputRequestedEvent, step.key, request=request))).event
+            asked = execution.write(
+                Record(step.event(InputRequestedEvent, step.key, request=request), parameters=parameters)
+            ).event
         frame: RunFrame | None = step.frame
         while frame:
             frame.requests, frame = frame.requests | {asked.seq}, frame.parent

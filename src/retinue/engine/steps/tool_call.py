@@ -20,6 +20,7 @@ from retinue.engine.format import keys
 from retinue.engine.format.conversation import FAILED, UNKNOWN
 from retinue.engine.format.outputs import freeze_output, freeze_tool_result
 from retinue.engine.format.records import Record
+from retinue.engine.replay.index import RecordedStep
 from retinue.engine.steps.functions import call_function, decide, resolve_unknown_outcome, restored
 from retinue.engine.steps.member_run import run_member
 from retinue.engine.steps.perform import perform
@@ -47,7 +48,13 @@ async def call_tool(
         recorded = run.execution.journal.index().find(run.frame.run_id, segment)
         result = f"This call failed: {error}" if reported else UNKNOWN if recorded.in_doubt else FAILED
         event = run.event(
-            e.ToolCallCompletedEvent, segment, call_id=call.id, tool=call.name, result=result, status="failed"
+            e.ToolCallCompletedEvent,
+            segment,
+            call_id=call.id,
+            tool=call.name,
+            result=result,
+            status="failed",
+            changed_arguments=_changed_arguments(recorded),
         )
         return run.execution.write(Record(event))
 
@@ -56,9 +63,18 @@ def _is_repeatable(tool: Tool) -> bool:
     return tool.idempotent or tool.read_only or tool.delegates
 
 
+def _changed_arguments(recorded: RecordedStep | None) -> dict[str, Any] | None:
+    """The arguments that an approver put in place of the model's."""
+    approval = recorded and recorded.children.get(keys.APPROVAL)
+    arguments: dict[str, Any] | None = copy_json(approval.done.event.arguments) if approval and approval.done else None
+    return arguments
+
+
 async def _execute(step: Step, call: ToolCall, tool: Tool | None, unknown: Callable[[str], str]) -> Record:
     execution, recorded = step.execution, step.recorded
     step.tool_name, step.label = call.name, f"the tool {call.name!r} failed with "
+    if (changed := _changed_arguments(recorded)) is not None:
+        call = replace(call, arguments=changed)
     if recorded and recorded.draft:  # the tool has run, and only its `after_tool` hooks are left
         execution.state.replay(recorded.writes())
         execution.replay.stop_expecting_children(recorded)
@@ -73,7 +89,9 @@ async def _execute(step: Step, call: ToolCall, tool: Tool | None, unknown: Calla
             raise ToolError(explain_malformed(call.malformed))
         arguments = tool.parse(call.arguments)
     except ToolError as mistake:
-        if recorded and (recorded.starts or recorded.children):
+        if recorded and changed is not None and not recorded.starts:  # they fit its schema, but not its validators
+            execution.replay.stop_expecting_children(recorded)
+        elif recorded and (recorded.starts or recorded.children):
             await execution.halt_on_mismatch(recorded)
         return _finish(step, call, tool, str(mistake), "error")
     if not _is_past_hooks(step, tool):
@@ -87,7 +105,7 @@ async def _execute(step: Step, call: ToolCall, tool: Tool | None, unknown: Calla
     if (
         recorded
         and not _is_repeatable(tool)
-        and (answer := await resolve_unknown_outcome(step, call.name, call.arguments))
+        and (answer := await resolve_unknown_outcome(step, call.name, call.arguments, _approvers(step, tool)))
     ):
         if answer.approved is False:
             return _finish(step, call, tool, UNKNOWN, "unknown")
@@ -98,6 +116,11 @@ async def _execute(step: Step, call: ToolCall, tool: Tool | None, unknown: Calla
         await step.finish_children()
         return _finish(step, call, tool, str(mistake), "error")
     return await _conclude(step, call, tool, result)
+
+
+def _approvers(step: Step, tool: Tool) -> tuple[str, ...]:
+    """Whoever had to approve a call must also approve running it again."""
+    return tool.approvers if step.recorded_child(keys.APPROVAL) else ()
 
 
 async def _denial(step: Step, call: ToolCall, tool: Tool, arguments: dict[str, Any]) -> str | None:
@@ -112,7 +135,15 @@ async def _denial(step: Step, call: ToolCall, tool: Tool, arguments: dict[str, A
             return None
     elif ruled := step.recorded_child(keys.APPROVAL_RULE):
         step.execution.state.replay(ruled.writes())
-    answer = await ask_person(step, keys.APPROVAL, "approval", tool=call.name, arguments=copy_json(call.arguments))
+    answer = await ask_person(
+        step,
+        keys.APPROVAL,
+        "approval",
+        tool.spec.parameters,
+        tool=call.name,
+        arguments=copy_json(call.arguments),
+        approvers=tool.approvers,
+    )
     if answer.approved:
         return None
     return "This call was denied, and was not run." + (f" Reason: {answer.value}" if answer.value else "")
@@ -217,6 +248,13 @@ def _finish(step: Step, call: ToolCall, tool: Tool | None, result: Any, status: 
     except ToolError as refusal:
         result, shape, files, status = str(refusal), None, (), "error"
     event = step.event(
-        e.ToolCallCompletedEvent, step.key, call_id=call.id, tool=call.name, result=result, status=status, files=files
+        e.ToolCallCompletedEvent,
+        step.key,
+        call_id=call.id,
+        tool=call.name,
+        result=result,
+        status=status,
+        files=files,
+        changed_arguments=_changed_arguments(step.recorded),
     )
     return step.finish(Record(event, shape=shape))
