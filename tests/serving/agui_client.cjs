@@ -14,12 +14,25 @@ async function main(url, turns) {
       await api(`/${run.run_id}?wait=50`);
       continue;
     }
-    const events = [];
+    const { say, results = {}, state, tools, context, ...entry } = turn;
     const open = agent.pendingInterrupts;
-    const resume = turn.say ? undefined : buildResumeArray(open, Object.fromEntries(open.map(({ id }) => [id, turn])));
-    if (turn.say) agent.addMessage({ id: `user-${reports.length}`, role: "user", content: turn.say });
-    const { result } = await agent.runAgent({ resume }, { onEvent: ({ event }) => void events.push(event) });
-    reports.push(structuredClone({ events, result, messages: agent.messages, state: agent.state }));
+    const resume = entry.status && buildResumeArray(open, Object.fromEntries(open.map(({ id }) => [id, entry])));
+    const answered = new Set(agent.messages.map((message) => message.toolCallId));
+    for (const { id, function: { name } } of agent.messages.flatMap((message) => message.toolCalls ?? [])) {
+      if (name in results && !answered.has(id)) {
+        agent.addMessage({ id: `result-${id}`, role: "tool", toolCallId: id, ...results[name] });
+      }
+    }
+    if (say) agent.addMessage({ id: `user-${reports.length}`, role: "user", content: say });
+    if (state) agent.setState({ ...agent.state, ...state });
+    const events = [];
+    const states = []; // the client's state as each snapshot found it, which is what the deltas had made of it
+    const subscriber = {
+      onEvent: ({ event }) => void events.push(structuredClone(event)),
+      onStateSnapshotEvent: ({ state }) => void states.push(structuredClone(state)),
+    };
+    const { result } = await agent.runAgent({ resume, tools, context }, subscriber);
+    reports.push(structuredClone({ events, result, messages: agent.messages, state: agent.state, states }));
   }
   console.log(JSON.stringify(reports));
 }

@@ -1,39 +1,15 @@
 import base64
 import json
-import os
-import subprocess
-from pathlib import Path
 
 import pytest
-from programs import TOOLS, missing, need
+from serving.agui import of_type, play, post, said, sent
 from serving.desk import desk, refund
-from serving.hosting import TOKENS, frames, refusal, served
+from serving.hosting import refusal, served
 from serving.paced import RESET, PacedModel
 
 from retinue import Agent, ErrorPolicy, ModelError, ModelResponse, Parallel, ToolCall, tool, workflow
 from retinue.core.messages import Reasoning
 from retinue.testing import ScriptedModel, call
-
-MODULES = TOOLS / "node" / "node_modules"
-
-
-def play(member, *turns):
-    """What the real client, which checks every event against the protocol, saw in each turn."""
-    if not (MODULES / "@ag-ui" / "client").exists():
-        missing("@ag-ui/client is not installed; see scripts/install-tools")
-    with served(member, tokens=TOKENS) as api:
-        command = [need("node"), Path(__file__).parent / "agui_client.cjs", f"{api.url}/ag-ui", json.dumps(turns)]
-        done = subprocess.run(command, env={**os.environ, "NODE_PATH": str(MODULES)}, capture_output=True, text=True)
-    assert (done.returncode, done.stderr) == (0, "")
-    return json.loads(done.stdout)
-
-
-def of_type(turn, type):
-    return [event for event in turn["events"] if event["type"] == type]
-
-
-def said(turn):
-    return [(m["name"], m["content"]) for m in turn["messages"] if m["role"] == "assistant" and m.get("content")]
 
 
 def test_the_real_client_completes_a_nested_run_with_an_approval():
@@ -132,15 +108,6 @@ def test_the_real_client_sees_the_state_emptied():
         ctx.state.clear() if input == "empty" else ctx.state.update(item=input)
 
     assert [turn["state"] for turn in play(cart, {"say": "lamp"}, {"say": "empty"})] == [{"item": "lamp"}, {}]
-
-
-def post(api, run_id, text="refund", **fields):
-    messages = [{"id": "m", "role": "user", "content": text}]
-    return api.post("/ag-ui", json={"threadId": "t", "runId": run_id, "messages": messages, **fields})
-
-
-def sent(response):
-    return [frame["data"] for frame in frames(response.raise_for_status())]
 
 
 def test_each_interrupt_names_its_own_call():

@@ -31,6 +31,12 @@ Drain = Annotated[
     float, typer.Option("--drain", metavar="SECONDS", min=0, help="How long SIGTERM waits for runs in flight.")
 ]
 Processes = Annotated[int, typer.Option("--workers", metavar="N", min=1, help="Processes, to use several cores.")]
+ClientState = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--client-state", metavar="KEY", help="A key of the state that an AG-UI client may write. Repeatable."
+    ),
+]
 Metrics = Annotated[bool, typer.Option("--metrics", help="Give Prometheus metrics at /metrics.")]
 
 
@@ -52,6 +58,7 @@ def serve(
     hide: access.Hide = None,
     allow_host: access.AllowHost = None,
     allow_origin: access.AllowOrigin = None,
+    client_state: ClientState = None,
     max_runs: MaxRuns = 1000,
     max_body: MaxBody = 4 * 1024 * 1024,
     drain: Drain = 25,
@@ -88,7 +95,7 @@ def serve(
         runners = [invocation.runner(member, dependencies=dependencies, workers=fleet) for member in members]
         invocation.keep_db_out_of_git()
         log_runs(runners, log_format)
-        return create_app(runners, allowed_origins=allow_origin or (), **options)
+        return create_app(runners, allowed_origins=allow_origin or (), client_state=client_state or (), **options)
 
     _listen(make_app, host, port, say, workers)
 

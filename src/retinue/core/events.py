@@ -139,6 +139,12 @@ class TextResetEvent(Event, frozen=True):
     """The model call is starting over: drop the text and reasoning that it has streamed. It is not stored."""
 
 
+class StateChangedEvent(Event, frozen=True):
+    """The whole of `ctx.state`, soon after a change. Only a run with a `frontend` has it, and it is not stored."""
+
+    state: dict[str, Any] = {}
+
+
 class ModelCallStartedEvent(Event, frozen=True, kw_only=True):
     """A model was called. `instructions` is None if they are those of the run's last call with this purpose."""
 
@@ -301,4 +307,4 @@ def detached(event: Event) -> Event:
 
 
 RUN_ENDINGS = (RunCompletedEvent, RunFailedEvent, RunPausedEvent, RunCancelledEvent)
-TRANSIENT = (TextDeltaEvent, ReasoningDeltaEvent, PartialOutputEvent, TextResetEvent)
+TRANSIENT = (StateChangedEvent, TextDeltaEvent, ReasoningDeltaEvent, PartialOutputEvent, TextResetEvent)

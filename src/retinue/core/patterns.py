@@ -103,6 +103,10 @@ class SharedConversation(Protocol):
     def briefing(self) -> str:
         """The `briefing` that the pattern above gave this turn."""
 
+    @property
+    def has_frontend(self) -> bool:
+        """Whether the run was given a `frontend`, and this is the conversation with its user and not a delegate's."""
+
     def pass_on(self) -> None:
         """Say that this turn ends by calling one of `routes`, so its output need not fit the member's output type."""
 

@@ -27,12 +27,17 @@ class AttemptOptions(TypedDict, total=False):
     member_events: bool
 
 
-class ResumeOptions(AttemptOptions, total=False):
+class GivenOptions(AttemptOptions, total=False):
+    state: Mapping[str, Any] | None
+    frontend: Mapping[str, Any] | None
+
+
+class ResumeOptions(GivenOptions, total=False):
     answers: Mapping[str, Any] | None
     by: Caller | None
 
 
-class RunOptions(AttemptOptions, total=False):
+class RunOptions(GivenOptions, total=False):
     session_id: str | None
     run_id: str | None
     metadata: Mapping[str, Any] | None

@@ -21,6 +21,7 @@ from retinue.core.usage import NO_USAGE, Usage
 from retinue.engine.blocking import block_on, blocking, iterate
 from retinue.engine.execution.plugins import Workers
 from retinue.engine.execution.settings import Models, Settings, is_member
+from retinue.engine.format.given import given_writes
 from retinue.engine.format.inputs import freeze_input, read_input
 from retinue.engine.format.records import RunRequest
 from retinue.engine.options import (
@@ -115,6 +116,7 @@ class Runner(Generic[Output]):
             given(options.get("limits")),
             as_policy(options.get("on_error")),
             bool(options.get("supersede")),
+            given=given_writes(options),
         )
         admission.check(request.limits)
         admission.check_size(request.input, request.limits)
@@ -160,7 +162,9 @@ class Runner(Generic[Output]):
             by=options.get("by"),
             bounds=bounds,
         )
-        return self._service.attempt(run_id, work, self._dependencies(options, background), background=background)
+        attempt = self._service.attempt(run_id, work, self._dependencies(options, background), background=background)
+        attempt.given = given_writes(options)
+        return attempt
 
     def _forked(self, run_id: str, at: int, options: AttemptOptions) -> Attempt:
         refuse_unknown("fork", options, AttemptOptions)

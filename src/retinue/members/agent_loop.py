@@ -14,6 +14,7 @@ from retinue.members.instructions import Instructions
 from retinue.members.outputs import read_output
 from retinue.members.toolbox import Toolbox, by_name, instructions_of, tools_of
 from retinue.tools.base import Tool
+from retinue.tools.frontend import FrontendTools
 from retinue.tools.schema import ObjectSchema
 from retinue.tools.toolset import Toolset
 
@@ -55,6 +56,9 @@ class AgentLoop:
         self.rules, self.ctx = rules, ctx
         self.conversation = conversation = ctx.conversation()
         self.routes = [spec.name for spec in conversation.routes]
+        self.toolsets = rules.toolsets
+        if conversation.has_frontend and not any(isinstance(toolset, FrontendTools) for toolset in self.toolsets):
+            self.toolsets += (FrontendTools(),)
         self.toolbox = Toolbox(rules.tools, conversation.routes, ctx.read_only)
         self.window = Window(rules.history, ctx) if rules.history else None
         self.has_called = self.has_nudged = self.has_passed_on = False
@@ -66,7 +70,7 @@ class AgentLoop:
         ctx, conversation, turn, mistakes = self.ctx, self.conversation, 0, 0
         await conversation.take_messages()
         while True:
-            if self.rules.toolsets:
+            if self.toolsets:
                 await self._choose_tools()
             if self.window:
                 await self.window.condense(turn)
@@ -95,15 +99,20 @@ class AgentLoop:
 
     async def _choose_tools(self) -> None:
         rules, ctx = self.rules, current_context() or self.ctx
-        found = [tool for toolset in rules.toolsets for tool in await tools_of(toolset, ctx)]
+        found: list[Tool] = []
+        from_frontend: list[Tool] = []
+        for toolset in self.toolsets:
+            (from_frontend if isinstance(toolset, FrontendTools) else found).extend(await tools_of(toolset, ctx))
         tools = by_name(rules.name, [*rules.tools.values(), *found])
+        # The user's application must not take the place of anything that is the agent's own.
+        tools |= {tool.name: tool for tool in from_frontend if tool.name not in tools and tool.name not in self.routes}
         self.toolbox = Toolbox(tools, self.conversation.routes, ctx.read_only)
 
     async def _request(self, ctx: Context) -> ModelRequest:
         rules = self.rules
         instructions = await rules.instructions.render(ctx)
-        if rules.toolsets or self.conversation.briefing:
-            added = [await instructions_of(toolset, ctx) for toolset in rules.toolsets]
+        if self.toolsets or self.conversation.briefing:
+            added = [await instructions_of(toolset, ctx) for toolset in self.toolsets]
             instructions = "\n\n".join(filter(None, [instructions, *added, self.conversation.briefing]))
         # Many providers enforce a schema only when there are no tools, so they go once a correction has not helped.
         offered = self.misfits < 2

@@ -13,8 +13,10 @@ from retinue.core.jsonio import as_text, dumps
 from retinue.core.messages import ToolCall
 from retinue.core.pauses import Request
 from retinue.engine.reading.result import RunResult
+from retinue.server.agui_state import SharedState
 from retinue.server.ids import as_given
 from retinue.server.problems import INTERRUPTED
+from retinue.tools.frontend import is_frontend_call
 
 Wire = dict[str, Any]
 
@@ -51,9 +53,13 @@ class _Call:
 
 
 class Translator:
-    def __init__(self, thread_id: str, run_id: str, transcript: list[Wire], seen: Iterable[events.Event]) -> None:
+    def __init__(
+        self, thread_id: str, run_id: str, transcript: list[Wire], seen: Iterable[events.Event], state: SharedState
+    ) -> None:
         """`seen` are the events of earlier attempts. The client has those, but their calls may still be open."""
         self._ids = {"threadId": thread_id, "runId": run_id}
+        self._state = state
+        self._answered = {message.get("toolCallId") for message in transcript}  # calls whose results the client has
         self._transcript: list[Wire] = []
         self._subagents: dict[str, str] = {}  # by run id
         self._active: set[str] = set()
@@ -61,7 +67,7 @@ class Translator:
         self._replies: dict[tuple[str, str], _Reply] = {}  # by run id and step
         self._calls: dict[tuple[str, str], _Call] = {}  # those with no result yet, by run id and call id
         self._steps: dict[tuple[str, str], _Call] = {}  # by run id and step
-        self._interrupts: dict[str, Wire] = {}
+        self.requests: dict[str, Wire] = {}  # the call and the sub-agent that each came from, by its id
         self._usage: dict[tuple[str, str], Wire] = {}
         self._models: dict[tuple[str, str], tuple[str, str]] = {}
         self._last_said = ""
@@ -105,13 +111,17 @@ class Translator:
             case events.ToolCallStartedEvent() if call := self._calls.get((event.run_id, event.call_id)):
                 self._steps[key] = call
             case events.ToolCallCompletedEvent() if call := self._calls.pop((event.run_id, event.call_id), None):
+                if call.id in self._answered:
+                    return
                 id = f"{call.id}:result"
                 result = _present(toolCallId=call.id, content=as_text(event.result), subagentRunId=call.reply.owner)
                 self._transcript.append({"id": id, "role": "tool", **result})
                 yield {"type": "TOOL_CALL_RESULT", "messageId": id, **result}
             case events.InputRequestedEvent():
                 call = self._call_around(*key) or self._call_awaiting(event.run_id, event.request)
-                self._interrupts[event.request.id] = _present(subagentRunId=owner, toolCallId=call and call.id)
+                self.requests[event.request.id] = _present(subagentRunId=owner, toolCallId=call and call.id)
+            case events.StateChangedEvent():
+                yield from self._state.update(event.state)
             case events.HandoffEvent():
                 yield _custom("handoff", {"source": event.source, "target": event.target}, owner)
             case events.CustomEvent():
@@ -247,7 +257,8 @@ class Translator:
             case events.RunCompletedEvent():
                 return _present(type="SUBAGENT_FINISHED", subagentRunId=id, result=events.public_json(event.output))
             case events.RunPausedEvent():
-                own = [r.id for r in event.pending if self._interrupts.get(r.id, {}).get("subagentRunId") == id]
+                asked = [request.id for request in event.pending if not is_frontend_call(request)]
+                own = [key for key in asked if self.requests.get(key, {}).get("subagentRunId") == id]
                 outcome = {"type": "suspended", "interruptIds": own}
                 return {"type": "SUBAGENT_FINISHED", "subagentRunId": id, "outcome": outcome}
             case events.RunFailedEvent():
@@ -256,12 +267,13 @@ class Translator:
                 message, code = "It was stopped.", "cancelled"
         return {"type": "SUBAGENT_ERROR", "subagentRunId": id, "message": message, "code": code}
 
-    def finish(self, result: RunResult[Any], *, had_state: bool) -> Iterator[Wire]:
+    def finish(self, result: RunResult[Any]) -> Iterator[Wire]:
         for reply in self._replies.values():
             yield from self._settle(reply, "")
         for id in sorted(self._active):
             yield self._subagent_ended(events.RunCancelledEvent(), id)
         usage = list(self._usage.values())
+        yield from self._state.finish(result.state)
         if result.status not in ("completed", "paused", "cancelled"):
             message = str(result.error or INTERRUPTED)
             yield {"type": "RUN_ERROR", "message": message, "code": f"run_{result.status}", "usage": usage}
@@ -269,12 +281,20 @@ class Translator:
         output = result.to_dict()["output"]
         if output is not None and as_text(output) != self._last_said:
             yield from self._settle(_Reply(f"{as_given(result.run_id)}:output", result.member, None), as_text(output))
-        if result.state or had_state:  # a member that keeps no state leaves the client's own alone
-            yield {"type": "STATE_SNAPSHOT", "snapshot": result.state}
-        outcome: Wire = {"type": "success" if result.status == "completed" else "cancelled"}
-        if result.status == "paused":
-            outcome = {"type": "interrupt", "interrupts": list(map(self._interrupt, result.pending))}
+        outcome = self._outcome(result)
         yield _present(type="RUN_FINISHED", **self._ids, result=output, outcome=outcome, usage=usage)
+
+    def _outcome(self, result: RunResult[Any]) -> Wire:
+        if result.status != "paused":
+            return {"type": "success" if result.status == "completed" else "cancelled"}
+        if asked := [request for request in result.pending if not is_frontend_call(request)]:
+            return {"type": "interrupt", "interrupts": list(map(self._interrupt, asked))}
+        # To AG-UI, a run that waits only for the client's tools has finished.
+        waiting = {self.requests.get(request.id, {}).get("toolCallId") for request in result.pending}
+        return {
+            "type": "success",
+            "pendingToolCallIds": [call.id for call in self._calls.values() if call.id in waiting],
+        }
 
     def _interrupt(self, request: Request) -> Wire:
         messages = {
@@ -287,8 +307,14 @@ class Translator:
             "message": messages.get(request.kind) or request.question or "",
             "responseSchema": _ANSWER_SCHEMAS[request.kind],
             "metadata": _present(path=request.path, tool=request.tool, arguments=request.arguments),
-            **self._interrupts.get(request.id, {}),
+            **self.requests.get(request.id, {}),
         }
+
+
+def tool_call_ids(stored: Iterable[events.Event]) -> dict[str, str]:
+    """The id that the client knows for the tool call behind each request."""
+    requests = Translator("", "", [], stored, SharedState(None, ())).requests
+    return {id: about["toolCallId"] for id, about in requests.items() if "toolCallId" in about}
 
 
 def _message_id(event: events.Event) -> str:

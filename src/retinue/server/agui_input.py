@@ -12,6 +12,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from pydantic.alias_generators import to_camel
 
 from retinue.core.files import File, viewable_type
+from retinue.core.jsonio import as_text
 from retinue.core.messages import Message
 from retinue.server.schemas import NewId
 from retinue.textfiles.decoding import encoding_of
@@ -43,6 +44,8 @@ class AgUiMessage(_Wire):
     role: str
     content: str | list[AgUiPart] | dict[str, Any] | None = None
     subagent_run_id: str | None = None
+    tool_call_id: str | None = None
+    error: str | None = None
 
 
 class ResumeEntry(_Wire):
@@ -52,18 +55,21 @@ class ResumeEntry(_Wire):
 
 
 class RunAgentInput(_Wire):
-    """`tools`, `context`, `state` and `forwardedProps` are ignored: those come from the server."""
+    """`forwardedProps` is ignored."""
 
     thread_id: NewId = Field(description="The session.")
     run_id: NewId = Field(description="The id of a new run. Sending it again replays that run.")
     messages: list[AgUiMessage] = Field(examples=[[{"id": "m1", "role": "user", "content": "Where is order 7?"}]])
+    tools: list[dict[str, Any]] | None = Field(None, description="The client's own: name, description, parameters.")
+    context: list[dict[str, Any]] | None = Field(None, description="For the model: description, value.")
+    state: Any = Field(None, description="The client's copy. Only the keys that the server allows are read.")
     resume: list[ResumeEntry] | None = Field(None, description="Answers to the interrupts of the thread's last run.")
 
 
 def read_message(message: AgUiMessage) -> Message:
     role: Literal["assistant", "user"] = "assistant" if message.role == "assistant" else "user"
     if not isinstance(message.content, list):
-        return Message(role, message.content if isinstance(message.content, str) else "")
+        return Message(role, as_text(message.content or ""))
     parts = [part.text if part.type == "text" else _attachment(part) for part in message.content]
     text = "\n".join(part for part in parts if isinstance(part, str) and part)
     return Message(role, text, files=tuple(part for part in parts if isinstance(part, File)))

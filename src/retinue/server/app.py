@@ -39,6 +39,9 @@ def create_app(
     authenticate: Authenticate | None = None,
     tenant: str | None = None,
     hide: Collection[str] = (),
+    client_state: Collection[str] = (),
+    client_tools: bool = True,
+    client_context: bool = True,
     allowed_hosts: Collection[str] | None = None,
     allowed_origins: Collection[str] = (),
     max_body_bytes: int = 4 * 1024 * 1024,
@@ -58,6 +61,9 @@ def create_app(
         tenant: With no authentication, the tenant that every caller is in.
         hide: What only callers with the role "admin" may see: any of "instructions", "state", "tool_results" and
             "errors".
+        client_state: The keys of `ctx.state` that an AG-UI client may write.
+        client_tools: Offer the model an AG-UI client's own tools.
+        client_context: Show the model an AG-UI client's context.
         allowed_hosts: Names to accept in `Host`, besides loopback's. With authentication, the default is any.
         allowed_origins: Other sites whose pages may call the API, such as "https://app.example.com".
         max_body_bytes: A larger body gets 413.
@@ -102,6 +108,7 @@ def create_app(
         generate_unique_id_function=lambda route: route.name,
     )
     app.state.service = service
+    app.state.ag_ui = agui.Allowed(client_state, client_tools, client_context)
     for router in _ROUTERS:
         app.include_router(router)
     if metrics:

@@ -176,14 +176,14 @@ class Client:
             return await runner.start_async(input, session_id=session_id, run_id=run_id, **self.own, **options)
         return await runner.get_async(run_id, **self.own)
 
-    async def resume(self, run: Run, answers: Mapping[str, Any]) -> Run:
+    async def resume(self, run: Run, answers: Mapping[str, Any], **options: Any) -> Run:
         """`answers` are JSON, as `POST /v1/runs/{id}/resume` takes them."""
         kinds = {request.id: request.kind for request in run.pending}
         answers = {id: _answer(id, kinds.get(id), value) for id, value in answers.items()}
         runner = self.service.runner_of(run.member)
         self.service.admit()
         with self.service.handing_over():
-            resumed = await runner.resume_async(run.run_id, answers=answers, background=True, **self.scope)
+            resumed = await runner.resume_async(run.run_id, answers=answers, background=True, **options, **self.scope)
             return self.visibility.run(resumed)
         return await self.get(run.run_id)
 

@@ -92,6 +92,8 @@ class Visibility:
                 return replace(event, output=HIDDEN) if between_members else event
             case e.ModelCallStartedEvent():
                 return replace(event, instructions=HIDDEN) if self._instructions else event
+            case e.StateChangedEvent():
+                return None if self._state else event
             case e.ReasoningDeltaEvent():
                 return None if self._quotes else event
             case e.ModelCallCompletedEvent():

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 from retinue.core.lazy import lazy_exports
 
 if TYPE_CHECKING:
+    from retinue.tools.frontend import FrontendTools
     from retinue.tools.mcp import MCPServer, load_mcp_servers
     from retinue.tools.openapi import OpenAPI
     from retinue.tools.skills import Skills
@@ -14,6 +15,7 @@ else:
     __getattr__, __dir__ = lazy_exports(
         globals(),
         {
+            "retinue.tools.frontend": "FrontendTools",
             "retinue.tools.mcp": "MCPServer load_mcp_servers",
             "retinue.tools.skills": "Skills",
             "retinue.tools.openapi": "OpenAPI",
@@ -23,6 +25,7 @@ else:
     )
 
 __all__ = [
+    "FrontendTools",
     "MCPServer",
     "OpenAPI",
     "Skills",

@@ -15,6 +15,7 @@ from retinue.engine.contexts.names import StepNames
 from retinue.engine.execution.settings import is_member
 from retinue.engine.format import keys
 from retinue.engine.format.conversation import Conversation
+from retinue.engine.format.given import has_frontend
 from retinue.engine.format.records import KINDS_WITH_CONVERSATION, Record
 from retinue.engine.replay.index import RecordedStep
 from retinue.engine.steps.frame import Join
@@ -84,6 +85,13 @@ class RunConversation:
     @property
     def briefing(self) -> str:
         return join.briefing if (join := self._step.frame.join) else ""
+
+    @property
+    def has_frontend(self) -> bool:
+        frame, given = self._step.frame, self._step.execution.given
+        while given and frame.join and frame.parent:
+            frame = frame.parent
+        return frame.parent is None and bool(given) and has_frontend(given)
 
     @property
     def last_holder(self) -> str | None:

@@ -89,6 +89,7 @@ class Execution:
         self.environment, self.settings = environment, (settings := environment.settings)
         self.row, self.session, self.metadata, self.dependencies = lease.row, session, metadata, dependencies
         self.bounds, self.policy = {**settings.bounds, **request.limits}, request.on_error or settings.policy
+        self.given = request.given
         self.task, self.loop, self.on_root = task, task.get_loop(), on_root
         self.reader, self.has_followers = reader, has_followers  # followers get their deltas through the store
         self.listeners = (reader.put, environment.publish) if reader else (environment.publish,)

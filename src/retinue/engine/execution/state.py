@@ -36,6 +36,8 @@ class Writer(Protocol):
 
 
 class State:
+    on_change: Callable[[], None] | None = None
+
     def __init__(self, base: dict[str, Any], roots: Collection[Writer]) -> None:
         self.base = {"state": base, "scratch": {}}
         self.root: _Dict = self.track(self.base, None, "")
@@ -70,6 +72,8 @@ class State:
     def record(self, write: Write) -> None:
         write.tick = self._clock = self._clock + 1
         self._log.append(write)
+        if self.on_change:
+            self.on_change()
         if writer := self.writer():
             writer.writes = writer.writes or []
             writer.writes.append(write)
@@ -97,6 +101,8 @@ class State:
 
     def _rebuild(self, changed: list[Write]) -> None:
         """Work out afresh, from the base and the log, each top-level key that these writes touch."""
+        if self.on_change:
+            self.on_change()
         for area, key in {write.path[:2] for write in changed}:
             base = self.base[str(area)]
             fresh: dict[Any, Any] = {area: {key: copy_json(base[key])} if key in base else {}}

@@ -18,6 +18,7 @@ BEFORE_RUN = "~before"
 AFTER_RUN = "~after"
 GUARDED = "~guarded"  # the root has `before_run` hooks, so its input joins the session only once they pass it
 CONVERSATION = "~conversation"  # the root keeps a conversation, which becomes the session's
+GIVEN = "~given"  # the `state=` and `frontend=` that the run was started with
 PREPARED = "~prepared"  # followed by a seq: what a toolset's `prepare` wrote to the state
 RECEIVED = "~received"  # followed by an id: a message that was sent in mid-run
 USAGE = "~usage"  # within any step: what `ctx.add_usage` was given, which a replay does not look for

@@ -71,6 +71,7 @@ class RunRequest(Struct, omit_defaults=True):
     on_error: ErrorPolicy | None = None
     supersede: bool = False
     fork: "ForkBase | None" = None
+    given: list[Write] = []  # its `state=` and `frontend=`
 
 
 class ForkBase(Struct, omit_defaults=True):

@@ -129,7 +129,8 @@ class Admission:
                 raise
             records = await self._reader.records(row)
             index = Index().catch_up(records)
-            if await post_answers(self._store, row, index, read_answers(index, row, answers, by, self.member)):
+            checked = read_answers(index, row, answers, by, self.member)
+            if await post_answers(self._store, row, index, checked, attempt.given):
                 return await self._resume_when_free(attempt, row, records[-1].event.seq, bounds)
             if not (await self._reader.latest(row)).closed:
                 raise
@@ -222,7 +223,8 @@ class Admission:
         seen = records[-1].event.seq if records else 0
         if answers:
             index = Index().catch_up(records)
-            await post_answers(self._store, lease.row, index, read_answers(index, lease.row, answers, by, self.member))
+            checked = read_answers(index, lease.row, answers, by, self.member)
+            await post_answers(self._store, lease.row, index, checked, attempt.given)
         added = await self._journal_answers(attempt, lease, records)
         if reply:  # whoever follows it goes on with this run, from where it was answered
             await reply.release(Ending(status="completed", alias=lease.row.run_id, outcome=dumps(seen), close=True))
@@ -283,7 +285,7 @@ class Admission:
 
     async def _reply(self, attempt: Attempt, asking: Lease, reply: Lease, request: RunRequest, is_new: bool) -> Result:
         """The new run's message answers a question of the session's paused run, which goes on in its place."""
-        attempt.run_id, attempt.metadata = asking.row.run_id, None
+        attempt.run_id, attempt.metadata, attempt.given = asking.row.run_id, None, request.given
         try:
             async with holding(asking):
                 asked, question = read_request(asking.row.request), read_outcome(asking.row.outcome).pending[0]

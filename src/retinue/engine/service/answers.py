@@ -5,6 +5,7 @@ mail, whose order decides between people who answer at once. Whoever next takes 
 """
 
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import chain
 from typing import Any
 
 import msgspec
@@ -19,7 +20,9 @@ from retinue.core.pauses import Approve, Deny, Outcome, Request
 from retinue.core.values import copy_json, freeze, to_json
 from retinue.engine.execution.checks import walk
 from retinue.engine.execution.settings import Runnable
+from retinue.engine.format.given import coming_after
 from retinue.engine.format.records import Record, place_of
+from retinue.engine.format.writes import Write
 from retinue.engine.replay.index import Index
 from retinue.stores.base import Mail, RunRow, Store
 from retinue.tools.arguments import schema_parser
@@ -40,6 +43,7 @@ class Answer(Struct, omit_defaults=True):
     shape: Any = None
     arguments: dict[str, Any] | None = None
     by: str | None = None
+    writes: Sequence[Write] = ()  # the caller's `state=` and `frontend=`, on one of its answers
 
 
 def read_answers(
@@ -64,10 +68,13 @@ def read_answers(
     return found
 
 
-async def post_answers(store: Store, row: RunRow, index: Index, answers: Sequence[Answer]) -> bool:
+async def post_answers(
+    store: Store, row: RunRow, index: Index, answers: Sequence[Answer], writes: Sequence[Write]
+) -> bool:
     """Store all of the answers or none. Returns False if the run had them all already, or has closed."""
     if not (new := unanswered(index, await store.mail(row.key), answers)):
         return False
+    new[0].writes = writes
     if await store.post(row.key, None, dumps(new), limit=_NO_LIMIT) == "closed":
         return False
     mail = await store.mail(row.key)
@@ -101,7 +108,9 @@ def answer_records(index: Index, seq: int, mail: Iterable[Mail]) -> list[Record]
             arguments=answer.arguments,
             by=answer.by,
         )
-        records.append(Record(event, shape=answer.shape))
+        earlier = chain(index.root.writes(), *(record.writes or () for record in records))
+        writes = coming_after(earlier, answer.writes) if answer.writes else None
+        records.append(Record(event, shape=answer.shape, writes=writes))
     return records
 
 

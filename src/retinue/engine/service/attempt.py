@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import os
 import threading
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -18,9 +18,12 @@ from retinue.core.log import log
 from retinue.core.values import copy_json
 from retinue.engine.execution.execution import Environment, Execution, Reader, Stop
 from retinue.engine.execution.settings import Runnable
+from retinue.engine.execution.state_events import StateEvents
 from retinue.engine.format import keys
+from retinue.engine.format.given import has_frontend
 from retinue.engine.format.history import SessionView
 from retinue.engine.format.records import Decoder, Record, RunRequest
+from retinue.engine.format.writes import Write
 from retinue.engine.reading.result import RunResult
 from retinue.engine.reading.sessions import Sessions
 from retinue.engine.service.endings import after_crash, ending_of, waits_of
@@ -52,9 +55,11 @@ class Attempt:
     stop_as: Stop | None = None
     wake: Callable[[], object] | None = None  # ends a wait that comes before the execution
     metadata: dict[str, Any] | None = None  # of a new run, which spares reading it back
+    given: Sequence[Write] = ()  # the `state=` and `frontend=` that go with its answers
     was_accepted = False
     mail_seen = 0  # the number of the last piece of mail whose answers are in the journal
     _root: Step | None = None
+    _state_events: StateEvents | None = None
     _takes_messages = True
 
     def __init__(
@@ -232,6 +237,8 @@ class Attempt:
         )
         recorded = execution.begin_replay(after_crash(records, execution.journal.index())) if records else None
         root = self._root = Step(execution, RunFrame(execution, member, None, None, "", recorded), None, "", recorded)
+        if request.given and has_frontend(request.given):
+            self._state_events = StateEvents(execution, root.frame.place)
         failure: RunError | None = None
         status: Status = "completed"
         try:
@@ -260,7 +267,9 @@ class Attempt:
     ) -> RunResult[Any]:
         execution, row = root.execution, lease.row
         journal, session = execution.journal, execution.session
-        if status != "completed":
+        if status == "paused" and self._state_events and self._state_events.latest is not None:
+            state = self._state_events.latest  # a frontend goes on showing what a waiting workflow has written
+        elif status != "completed":
             state = journal.index().committed_state(session.state)
         else:
             state = copy_json(execution.used_state.root["state"]) if execution.used_state else session.state

@@ -19,6 +19,7 @@ from retinue.engine.budget import Budget
 from retinue.engine.execution.settings import Runnable
 from retinue.engine.format import keys
 from retinue.engine.format.conversation import Conversation, opening
+from retinue.engine.format.given import coming_after
 from retinue.engine.format.inputs import freeze_input, read_input
 from retinue.engine.format.outputs import freeze_output, restore_output, validated_shape
 from retinue.engine.format.records import Record
@@ -137,6 +138,8 @@ async def _act(step: Step, data: Any, shape: Any) -> Any:
     execution, frame, member = step.execution, step.frame, step.frame.member
     if not step.parent:
         frame.earlier = execution.session.conversation
+        if execution.given:
+            _write_given(step)
         own = {**execution.settings.dependencies, **member.dependencies, **execution.dependencies}
     else:
         own = {name: value for name, value in member.dependencies.items() if name not in execution.dependencies}
@@ -164,6 +167,16 @@ async def _act(step: Step, data: Any, shape: Any) -> Any:
     if step.stopped or execution.stopping or any(budget.breach for budget in frame.own_budgets):
         step.raise_if_stopped()
     return output
+
+
+def _write_given(root: Step) -> None:
+    """The caller's writes are journaled like a step's, so that they last however the run ends."""
+    execution = root.execution
+    record = (recorded := root.recorded_child(keys.GIVEN)) and recorded.done
+    if not record:
+        event = root.event(e.StepCompletedEvent, keys.GIVEN, name="given")
+        record = execution.write(Record(event, "private", writes=coming_after((), execution.given)))
+    execution.state.replay(record.writes or ())
 
 
 async def _prepare_toolsets(step: Step) -> None:

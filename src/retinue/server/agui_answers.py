@@ -1,0 +1,96 @@
+"""Finds the pause that an AG-UI request answers, and resumes its run.
+
+An approval or a question is answered in `resume`, and a call to one of the client's own tools by a tool message.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+from retinue.core.events import Event, RunPausedEvent
+from retinue.core.pauses import Request
+from retinue.server.agui_events import tool_call_ids
+from retinue.server.agui_input import AgUiMessage, ResumeEntry, RunAgentInput, read_message
+from retinue.server.client import Client, Run
+from retinue.server.problems import invalid
+from retinue.tools.frontend import is_frontend_call
+
+_NO_RESULT = {"error": "The user went on without this call's result. It may or may not have run."}
+
+
+@dataclass
+class Pause:
+    """A pause of `run`, with what the request says to it. `seen` are the events up to it, which the client has had."""
+
+    run: Run
+    seen: list[Event]
+    entries: list[tuple[Request, ResumeEntry]]
+    results: dict[str, Any]  # of the client's tools, by request id
+
+    @property
+    def is_given_up(self) -> bool:
+        """An error leaves a client's interrupts open, so cancelling them must end in something else."""
+        return self.run.status == "failed" and any(entry.status == "cancelled" for _, entry in self.entries)
+
+    def close_open_calls(self) -> None:
+        self.results = {request.id: _NO_RESULT for request in self.run.pending} | self.results
+
+    async def resume(self, client: Client, options: dict[str, Any]) -> None:
+        """A client must address its interrupts until a run finishes, so it can always cancel one that is not open."""
+        run, dropped = self.run, [request for request, entry in self.entries if entry.status == "cancelled"]
+        if any(request.kind == "question" for request in dropped):
+            await client.cancel(run.run_id)
+        elif run.status in (
+            "paused",
+            "interrupted",
+            "completed",
+        ):  # to resume a failed run would repeat its failed call
+            settled = {request.id for request in dropped} - {request.id for request in run.pending}
+            answers = {
+                request.id: _answer(request, entry) for request, entry in self.entries if request.id not in settled
+            }
+            await client.resume(run, answers | self.results, **options)
+
+
+async def find_pause(client: Client, body: RunAgentInput, runs: list[Run]) -> Pause | None:
+    """The latest that the request answers. Its run need not be paused now: the client may have lost the stream."""
+    entries = {entry.interrupt_id: entry for entry in body.resume or ()}
+    messages = {message.tool_call_id: message for message in body.messages if message.role == "tool"}
+    for run in runs:
+        stored = await client.events(run.run_id)
+        calls = tool_call_ids(stored) if messages else {}
+        for position, event in reversed(list(enumerate(stored, 1))):
+            if not isinstance(event, RunPausedEvent) or event.parent_run_id:
+                continue
+            asked = {request.id: request for request in event.pending}
+            results = {
+                id: _result(messages[calls[id]])
+                for id, request in asked.items()
+                if is_frontend_call(request) and id in calls and calls[id] in messages
+            }
+            if entries.keys() <= asked.keys() and (entries or results):
+                return Pause(run, stored[:position], [(asked[id], entry) for id, entry in entries.items()], results)
+    if entries:
+        raise invalid(f"resume: This thread has no interrupts {', '.join(map(repr, entries))}.")
+    return None
+
+
+def _result(message: AgUiMessage) -> Any:
+    content = read_message(message)
+    if message.error:
+        return {"error": f"{message.error}\n{content.text}".strip()}
+    return [content.text, *content.files] if content.files else content.text
+
+
+def _answer(request: Request, entry: ResumeEntry) -> Any:
+    if entry.status == "cancelled":
+        return False
+    match request.kind, entry.payload:
+        case "question", reply:
+            return reply
+        case "approval", {"approved": False, "reason": str(reason)}:
+            return {"deny": reason}
+        case _, {"approved": bool(approved), **rest} if rest.keys() <= {"reason"}:
+            return approved
+        case (_, bool()) | ("in_doubt", {"outcome": _}):
+            return entry.payload
+    raise invalid(f'resume: The payload for {request.id!r} must be {{"approved": true or false, "reason": "..."}}.')
