@@ -3,7 +3,7 @@
 
 const ENDINGS = { run_completed: "completed", run_failed: "failed", run_paused: "paused", run_cancelled: "cancelled" };
 const TOOL_STATUS = { ok: "completed", error: "error", denied: "denied", failed: "failed", unknown: "unknown" };
-const DELTAS = new Set(["text_delta", "reasoning_delta", "partial_output", "text_reset"]);
+const DELTAS = new Set(["text_delta", "reasoning_delta", "partial_output", "text_reset", "state_changed"]);
 
 class Node {
   children = [];
