@@ -56,7 +56,9 @@ def surface():
     agent = retinue.Agent(name="a", model=ScriptedModel(call("nothing"), "hi"))
     yield from (f"retinue.RunResult.{key}" for key in vars(agent.run("go")) if not key.startswith("_"))
     for name, command in typer.main.get_command(make_app()).commands.items():
-        yield from (f"$ retinue {name} {flag}" for option in command.params for flag in option.opts)
+        inner = {f"{name} {key}": value for key, value in getattr(command, "commands", {}).items()}
+        for words, each in {name: command, **inner}.items():
+            yield from (f"$ retinue {words} {flag}" for option in each.params for flag in option.opts)
     for path, methods in create_app(retinue.Runner(agent)).openapi()["paths"].items():
         yield from (f"{method.upper()} {path}" for method in methods)
 

@@ -72,6 +72,8 @@ def test_no_route_gives_one_user_anything_of_anothers(users):
 
     impersonal = {"/health", "/ready", "/v1/usage", "/v1/info", "/v1/models", "/v1/models/{model}"}
     covered = {*by_id, ("GET", "/v1/runs"), *(("POST", p) for p in starts), *(("GET", p) for p in impersonal)}
+    # tests/retrieval tries these with another user's memory.
+    covered |= {("GET", "/v1/memories"), *((method, "/v1/memories/{memory_id}") for method in ("PATCH", "DELETE"))}
     assert covered == routes(bob)
 
 

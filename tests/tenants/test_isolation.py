@@ -6,7 +6,20 @@ import pytest
 from tenants.support import ADA, HERS, answering, billing, calling, greeter
 
 from retinue import Caller, ConfigError, Hooks, NotFoundError, Runner, Team, workflow
+from retinue.engine.runner import service_of
+from retinue.stores.retrieval.memories import Memories
 from retinue.testing import call
+
+
+def remembering(runner):
+    """The runner, once Ada has the memory "m"."""
+    asyncio.run(Memories(service_of(runner).store, **HERS).add("m", "secret", "r"))
+    return runner
+
+
+def as_user(who):
+    return {**who, "user_id": who["user_id"] or "ada"}
+
 
 # Each call of Runner, aimed at Ada's run "r" in her session "s". It gives what it found of hers.
 CALLS = {
@@ -30,6 +43,9 @@ CALLS = {
     "feedback": lambda r, who: r.feedback("r", 0, **who),
     "usage": lambda r, who: r.usage(**who).model_calls,
     "usage_by": lambda r, who: r.usage_by(["member"], **who),
+    "memories": lambda r, who: remembering(r).memories(**as_user(who)),
+    "correct_memory": lambda r, who: remembering(r).correct_memory("m", "Changed.", **as_user(who)),
+    "delete_memory": lambda r, who: remembering(r).delete_memory("m", **as_user(who)) is None,
 }
 # These name no tenant's run, session or user. They are for whoever operates the runner.
 OPERATORS = {"close", "member", "subscribe", "unsubscribe"}

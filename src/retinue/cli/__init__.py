@@ -8,8 +8,10 @@ from retinue.cli.chat import chat
 from retinue.cli.check import check
 from retinue.cli.code import code
 from retinue.cli.exits import Commands
+from retinue.cli.index import index
 from retinue.cli.logs import show_logs_plainly
 from retinue.cli.mcp import mcp
+from retinue.cli.memories import memories
 from retinue.cli.options import kept_out_of_git
 from retinue.cli.records import cancel, prune, runs, show
 from retinue.cli.resume import fork, resume
@@ -19,7 +21,7 @@ from retinue.cli.worker import worker
 
 __all__ = ["main"]
 
-_COMMANDS = (run, chat, runs, show, resume, fork, cancel, prune, check, code, serve, ui, worker, mcp)
+_COMMANDS = (run, chat, runs, show, resume, fork, cancel, prune, index, check, code, serve, ui, worker, mcp)
 
 
 def _print_version(wanted: bool) -> None:
@@ -51,6 +53,7 @@ def make_app() -> typer.Typer:
     )
     for command in _COMMANDS:
         app.command()(command)
+    app.add_typer(memories)
     return app
 
 

@@ -5,8 +5,9 @@ import time
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterable, Iterator, Mapping, Sequence
 from datetime import timedelta
 from functools import partial
-from typing import Any, Generic, Literal, Self, Unpack, get_args, overload
+from typing import TYPE_CHECKING, Any, Generic, Literal, Self, Unpack, get_args, overload
 
+from retinue.core.blocking import block_on, blocking, iterate
 from retinue.core.callers import Caller
 from retinue.core.context import Callee, Output
 from retinue.core.errors import ConfigError, suggestion
@@ -18,7 +19,6 @@ from retinue.core.messages import Message
 from retinue.core.quotas import Quota, QuotaRule
 from retinue.core.readonly import read_only_metadata
 from retinue.core.usage import NO_USAGE, Usage
-from retinue.engine.blocking import block_on, blocking, iterate
 from retinue.engine.execution.plugins import Workers
 from retinue.engine.execution.settings import Models, Settings, is_member
 from retinue.engine.format.given import given_writes
@@ -50,6 +50,9 @@ from retinue.models.choice import ModelChoice, as_model_choice
 from retinue.stores.base import RunFilter, RunRow
 from retinue.stores.memory import MemoryStore
 from retinue.stores.open import Database, open_store
+
+if TYPE_CHECKING:
+    from retinue.stores.retrieval.memories import StoredMemory
 
 Later = Coroutine[Any, Any, RunResult[Output]]
 
@@ -437,6 +440,20 @@ class Runner(Generic[Output]):
 
         return await usage_by(self._service.store, by, options)
 
+    async def memories_async(self, *, user_id: str, tenant: str | None = None) -> list["StoredMemory"]:
+        """What `Memory` holds of a user, newest first. Each has `id`, `text` and the `run_id` that it came from."""
+        return await self._service.management.memories(user_id, tenant).all()
+
+    async def correct_memory_async(
+        self, id: str, text: str, *, user_id: str, tenant: str | None = None
+    ) -> "StoredMemory":
+        """Change the text of one of a user's memories. Raises NotFoundError."""
+        return await self._service.management.memories(user_id, tenant).correct(id, text)
+
+    async def delete_memory_async(self, id: str, *, user_id: str, tenant: str | None = None) -> None:
+        """Erase one of a user's memories, with its vector. Raises NotFoundError."""
+        await self._service.management.memories(user_id, tenant).delete(id)
+
     get = blocking(get_async)
     wait = blocking(wait_async)
     runs = blocking(runs_async)
@@ -448,6 +465,9 @@ class Runner(Generic[Output]):
     cancel = blocking(cancel_async)
     delete = blocking(delete_async)
     prune = blocking(prune_async)
+    memories = blocking(memories_async)
+    correct_memory = blocking(correct_memory_async)
+    delete_memory = blocking(delete_memory_async)
     usage = blocking(usage_async)
     usage_by = blocking(usage_by_async)
 

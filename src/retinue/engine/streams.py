@@ -6,10 +6,10 @@ from collections import deque
 from collections.abc import AsyncGenerator, AsyncIterator, Generator, Iterator
 from typing import Generic, Self
 
+from retinue.core.blocking import background_loop, block_on, is_blocked
 from retinue.core.context import Output
 from retinue.core.errors import ConfigError
 from retinue.core.events import Event
-from retinue.engine.blocking import background_loop, block_on, is_blocked
 from retinue.engine.options import as_message
 from retinue.engine.reading.result import RunResult
 from retinue.engine.service.attempt import Attempt

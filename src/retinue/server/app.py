@@ -12,7 +12,7 @@ from retinue.core.callers import Caller
 from retinue.core.errors import ConfigError
 from retinue.engine.options import as_tenant
 from retinue.engine.runner import Runner
-from retinue.server import agui, chat, operations, pages, runs, schemas, usage
+from retinue.server import agui, chat, memories, operations, pages, runs, schemas, usage
 from retinue.server.access import Access, Authenticate
 from retinue.server.gate import Gate
 from retinue.server.oidc import OIDC
@@ -26,6 +26,7 @@ _ROUTERS = (
     usage.router,
     chat.router,
     agui.router,
+    memories.router,
     operations.router,
     pages.router,
 )

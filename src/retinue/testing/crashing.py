@@ -6,10 +6,10 @@ from collections import Counter
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Any
 
+from retinue.core.blocking import block_on
 from retinue.core.errors import ReplayError, RunError
 from retinue.core.messages import ModelRequest, ModelResponse
 from retinue.core.pauses import Request
-from retinue.engine.blocking import block_on
 from retinue.engine.execution.checks import check_tree
 from retinue.engine.execution.plugins import Plugin
 from retinue.engine.format.writes import Write

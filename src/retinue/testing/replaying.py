@@ -5,13 +5,13 @@ from collections.abc import Awaitable, Callable, Mapping
 from typing import Any, NoReturn, TypeVar
 
 from retinue.core import events as e
+from retinue.core.blocking import block_on
 from retinue.core.errors import ConfigError, RunError, ToolError
 from retinue.core.failures import error_of
 from retinue.core.jsonio import as_text
 from retinue.core.messages import ModelRequest, ModelResponse
 from retinue.core.pauses import Approve, Deny
 from retinue.core.values import thaw
-from retinue.engine.blocking import block_on
 from retinue.engine.execution.plugins import Plugin
 from retinue.engine.format.history import SessionView
 from retinue.engine.format.keys import APPROVAL

@@ -8,6 +8,10 @@ if TYPE_CHECKING:
     from retinue.tools.frontend import FrontendTools
     from retinue.tools.mcp import MCPServer, load_mcp_servers
     from retinue.tools.openapi import OpenAPI
+    from retinue.tools.retrieval.embedders.hosted import Embedder
+    from retinue.tools.retrieval.knowledge import Knowledge
+    from retinue.tools.retrieval.memory import Memory
+    from retinue.tools.retrieval.tool_search import ToolSearch
     from retinue.tools.skills import Skills
     from retinue.tools.toolset import Toolset
     from retinue.tools.workspace import Workspace, diff, edit_file, list_files, read_file, search, shell, write_file
@@ -17,6 +21,10 @@ else:
         {
             "retinue.tools.frontend": "FrontendTools",
             "retinue.tools.mcp": "MCPServer load_mcp_servers",
+            "retinue.tools.retrieval.embedders.hosted": "Embedder",
+            "retinue.tools.retrieval.knowledge": "Knowledge",
+            "retinue.tools.retrieval.memory": "Memory",
+            "retinue.tools.retrieval.tool_search": "ToolSearch",
             "retinue.tools.skills": "Skills",
             "retinue.tools.openapi": "OpenAPI",
             "retinue.tools.toolset": "Toolset",
@@ -25,10 +33,14 @@ else:
     )
 
 __all__ = [
+    "Embedder",
     "FrontendTools",
+    "Knowledge",
     "MCPServer",
+    "Memory",
     "OpenAPI",
     "Skills",
+    "ToolSearch",
     "Toolset",
     "Workspace",
     "diff",

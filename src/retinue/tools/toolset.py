@@ -17,6 +17,8 @@ class Toolset:
 
     hooks: Sequence[Hooks] = ()
     """Hooks for each agent that has this toolset. They do not apply to the members beneath that agent."""
+    databases: Sequence[Any] = ()
+    """Databases besides the runner's in which it keeps memories. The runner lists and erases those too."""
 
     async def tools(self, ctx: Context) -> Sequence[Tool | Callable[..., Any]]:
         """The tools or plain functions to offer now. It is asked before each model call, and again on a resume."""

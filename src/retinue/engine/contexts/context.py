@@ -190,7 +190,7 @@ class StepContext:
         async def build(_: object) -> ModelRequest:
             return replace(request)  # a copy, as hooks may edit it
 
-        calling = partial(ModelCaller(Conversation(), "other").call_model, parent, segment, build, choice, None)
+        calling = partial(ModelCaller(Conversation(), "other").call_model, parent, segment, build, choice, None, None)
         try:
             return (await take_steps(parent, [segment], calling)).response
         except RunError as error:

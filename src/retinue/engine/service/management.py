@@ -3,27 +3,35 @@
 import asyncio
 import contextlib
 import os
+import sys
 import time
 from collections.abc import Callable
 from datetime import timedelta
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from retinue.core.errors import BusyError, ConfigError, NotFoundError
 from retinue.core.events import Event
 from retinue.core.jsonio import dumps
+from retinue.engine.execution.checks import walk
+from retinue.engine.execution.settings import Runnable
 from retinue.engine.reading.following import PAGE, mailbox, until_settled
 from retinue.engine.reading.reader import RunReader
 from retinue.engine.reading.result import RunResult
 from retinue.engine.service.endings import close_run, give_back
-from retinue.stores.base import RunFilter, RunRow, run_topic
+from retinue.stores.base import RunFilter, RunRow, Store, run_topic
+from retinue.stores.open import open_store
 from retinue.stores.rows import Feedback
+
+if TYPE_CHECKING:
+    from retinue.engine.service.memories import UserMemories
 
 _PATIENCE = 15.0  # seconds that a cancel or a message waits for an owner that may be frozen
 _OPEN = ("queued", "running", "paused")
 
 
 class Management:
-    def __init__(self, reader: RunReader, publish: Callable[[Event], None]) -> None:
+    def __init__(self, reader: RunReader, publish: Callable[[Event], None], member: Runnable[Any] | None) -> None:
+        self._member = member
         self._reader, self._store, self._publish = reader, reader.store, publish
 
     async def send(self, row: RunRow, text: str) -> None:
@@ -71,8 +79,13 @@ class Management:
         session_id: str | None = None,
         user_id: str | None = None,
     ) -> int:
+        run_ids = [run_id] if run_id else []
+        if session_id is not None and self._other_stores():
+            where = RunFilter(session_id=session_id, tenant=tenant, all_trials=True)
+            run_ids = [row.run_id for row in await self._store.runs(where, sys.maxsize)]
         count = await self._store.delete(run_id=run_id, session_id=session_id, user_id=user_id, tenant=tenant)
         await self._forget(tenant=tenant, run_ids=[run_id] if run_id else [], session_id=session_id, user_id=user_id)
+        await self._forget_memories(tenant, user_id, run_ids)
         return count
 
     async def prune(self, older_than: timedelta, tenant: str | None, all_tenants: bool) -> int:
@@ -100,7 +113,24 @@ class Management:
             where.before = page[-1].position
         for owner, run_ids in erased.items():
             await self._forget(tenant=owner, run_ids=run_ids)
+            await self._forget_memories(owner, None, run_ids)
         return sum(map(len, erased.values()))
+
+    def memories(self, user_id: str, tenant: str | None) -> "UserMemories":
+        from retinue.engine.service.memories import UserMemories
+
+        return UserMemories([self._store, *self._other_stores()], user_id, tenant)
+
+    def _other_stores(self) -> list[Store]:
+        """Those in which the member's toolsets keep memories."""
+        toolsets = [toolset for inner in walk(self._member) for toolset in inner.toolsets] if self._member else []
+        return [open_store(db) for toolset in toolsets for db in toolset.databases]
+
+    async def _forget_memories(self, tenant: str | None, user_id: str | None, run_ids: list[str]) -> None:
+        for store in self._other_stores():
+            from retinue.stores.retrieval.memories import erase_memories
+
+            await erase_memories(store, tenant, user_id, run_ids)
 
     async def _forget(self, **erased: Any) -> None:
         """Drop the copies that are kept outside the store."""

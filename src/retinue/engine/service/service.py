@@ -6,8 +6,8 @@ from collections.abc import Awaitable, Callable, Mapping
 from functools import partial
 from typing import Any
 
+from retinue.core.blocking import is_blocked
 from retinue.core.errors import BusyError, ConfigError, NotFoundError
-from retinue.engine.blocking import is_blocked
 from retinue.engine.contexts.context import StepContext
 from retinue.engine.contexts.pattern import RunContext
 from retinue.engine.execution.execution import Environment
@@ -43,7 +43,7 @@ class RunService:
         """Only before its first run."""
         member, settings, workers, self.store = self.member, self.settings, self.workers, store
         self.reader = RunReader(store, member)
-        self.management = Management(self.reader, self.subscribers.put)
+        self.management = Management(self.reader, self.subscribers.put, member)
         self._environment = Environment(
             settings=settings,
             store=store,

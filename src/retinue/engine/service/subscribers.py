@@ -15,12 +15,12 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import astuple
 
+from retinue.core.blocking import block_on, is_blocked
 from retinue.core.errors import ConfigError, NotFoundError
 from retinue.core.events import TRANSIENT, Event
 from retinue.core.hooks import can_take
 from retinue.core.limits import is_number
 from retinue.core.log import log
-from retinue.engine.blocking import block_on, is_blocked
 from retinue.tools.function import is_async
 
 MAX_BACKLOG = 64 * 2**20  # bytes

@@ -19,7 +19,6 @@ _UNSUPPORTED = {
     "effort": "Set it on a model object, and name that with `model: file.py:name`.",
     "initialPrompt": "",
     "isolation": "The agent works in the workspace itself.",
-    "memory": "",
     "hooks": "The tools that a PreToolUse hook would guard are left out.",
 }
 TOOL_KEYS = ("allowed-tools", "disallowedTools", "mcpServers", "mcp_tools")

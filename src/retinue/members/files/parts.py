@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from retinue.member import Member
+from retinue.members.files import retrieval
 from retinue.textfiles.settings import Setting, each
 from retinue.tools.toolset import Toolset
 
@@ -57,6 +58,9 @@ def _api(item: Setting) -> Toolset:
 
 # A function gets the key's value. Toolsets that it gives join the agent's tools, and members join its members.
 PARTS: dict[str, Callable[[Setting], Sequence[Toolset | Member[Any]]]] = {
+    "knowledge": retrieval.knowledge,
+    "memory": retrieval.memory,
     "openapi": lambda setting: each(_api, setting.items()),
     "skills": _skills,
+    "tool_search": retrieval.tool_search,
 }

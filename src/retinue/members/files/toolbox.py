@@ -31,6 +31,8 @@ def all_tools(settings: Mapping[str, Setting], faults: Faults) -> list[Tool | To
             denied += each(lambda item: _denied(item, tools), disallowed.items())
     with faults.caught():
         denied += foreign.guarded_tools(settings["hooks"]) if "hooks" in settings else []
+    if denied and "tool_search" in settings:
+        faults.add(settings["tool_search"].error("tools under tool_search cannot be denied. List only those allowed."))
     withheld = {folded(foreign.own_name(name)) for name in denied}
     tools = [tool for tool in tools if folded(getattr(tool, "name", "")) not in withheld]
     with faults.caught():

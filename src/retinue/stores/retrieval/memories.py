@@ -125,7 +125,7 @@ class Memories:
 
     async def _together(self, first: tuple[str, Sequence[Any]], second: tuple[str, Sequence[Any]]) -> None:
         if self._store.dialect == "postgres":
-            await self._store.execute(f"WITH first AS ({first[0]}) {second[0]}", *first[1], *second[1])
+            await self._store.query(f"WITH first AS ({first[0]}) {second[0]}", *first[1], *second[1])
         else:
             await self._store.transact(lambda db: [db.execute(*statement).rowcount for statement in (first, second)])
 
@@ -140,6 +140,15 @@ class Memories:
             created=created,
             updated=updated,
         )
+
+
+async def erase_memories(store: Store, tenant: str | None, user_id: str | None, run_ids: Sequence[str]) -> None:
+    """For a store that does not hold the runs themselves. One that does erases their memories with them."""
+    if user_id is not None:
+        await Memories(store, user_id, tenant).delete(None)
+    for run_id in run_ids:
+        await store.execute("DELETE FROM retinue_memories WHERE run = ?", slot(key_of(run_id, tenant)))
+    await store.scrub()
 
 
 def no_memory(id: str) -> NotFoundError:

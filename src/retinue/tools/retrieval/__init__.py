@@ -1,0 +1,1 @@
+"""One search engine, and the three toolsets that it serves: ToolSearch, Knowledge and Memory."""
