@@ -11,7 +11,7 @@ from retinue.cli import make_app
 from retinue.server import create_app
 from retinue.testing import ScriptedModel, call
 
-PACKAGES = ["", ".events", ".models", ".otel", ".server", ".software", ".temporal", ".testing", ".tools"]
+PACKAGES = ["", ".evals", ".events", ".models", ".otel", ".server", ".software", ".temporal", ".testing", ".tools"]
 
 
 def parameters(name, function):

@@ -32,6 +32,10 @@ class GivenOptions(AttemptOptions, total=False):
     frontend: Mapping[str, Any] | None
 
 
+class ForkOptions(AttemptOptions, total=False):
+    tools: Literal["live", "recorded"] | None
+
+
 class ResumeOptions(GivenOptions, total=False):
     answers: Mapping[str, Any] | None
     by: Caller | None

@@ -18,6 +18,7 @@ from retinue.core.limits import Action, ErrorPolicy, Limits, as_policy, given
 from retinue.core.messages import Message
 from retinue.core.quotas import Quota, QuotaRule
 from retinue.core.readonly import read_only_metadata
+from retinue.core.recorded import RecordedCall
 from retinue.core.usage import NO_USAGE, Usage
 from retinue.engine.execution.plugins import Workers
 from retinue.engine.execution.settings import Models, Settings, is_member
@@ -26,6 +27,7 @@ from retinue.engine.format.inputs import freeze_input, read_input
 from retinue.engine.format.records import RunRequest
 from retinue.engine.options import (
     AttemptOptions,
+    ForkOptions,
     OneOffOptions,
     ResumeOptions,
     RunOptions,
@@ -107,7 +109,15 @@ class Runner(Generic[Output]):
         """The member that it runs, or None."""
         return self._service.member
 
-    def _new(self, input: object, options: RunOptions, *, background: bool = False) -> Attempt:
+    def _new(
+        self,
+        input: object,
+        options: RunOptions,
+        *,
+        background: bool = False,
+        trial: str | None = None,
+        recording: list[RecordedCall] | None = None,
+    ) -> Attempt:
         """Everything that can be wrong with a call is found here, in the caller's own frame."""
         refuse_unknown("run", options, RunOptions)
         admission, member = self._service.admission, self._service.require_member()
@@ -120,6 +130,7 @@ class Runner(Generic[Output]):
             as_policy(options.get("on_error")),
             bool(options.get("supersede")),
             given=given_writes(options),
+            recording=recording,
         )
         admission.check(request.limits)
         admission.check_size(request.input, request.limits)
@@ -137,6 +148,7 @@ class Runner(Generic[Output]):
             created=now,
             updated=now,
             managed=background and admission.managed,
+            trial=trial,
         )
         work = partial(admission.begin, row=row, request=request)
         attempt = self._service.attempt(row.run_id, work, dependencies, background=background)
@@ -169,11 +181,15 @@ class Runner(Generic[Output]):
         attempt.given = given_writes(options)
         return attempt
 
-    def _forked(self, run_id: str, at: int, options: AttemptOptions) -> Attempt:
-        refuse_unknown("fork", options, AttemptOptions)
+    def _forked(self, run_id: str, at: int, options: ForkOptions, *, background: bool = False) -> Attempt:
+        refuse_unknown("fork", options, ForkOptions)
+        if (tools := options.get("tools")) not in (None, "live", "recorded"):
+            raise ConfigError(f"tools={tools!r:.40} is not known.{suggestion(str(tools), ['live', 'recorded'])}")
         self._service.admission.check(bounds := given(options.get("limits")))
-        work = partial(self._service.admission.fork, source=run_id, at=at, scope=_scope(options), bounds=bounds)
-        return self._service.attempt(new_run_id(), work, self._dependencies(options, False))
+        work = partial(
+            self._service.admission.fork, source=run_id, at=at, scope=_scope(options), bounds=bounds, tools=tools
+        )
+        return self._service.attempt(new_run_id(), work, self._dependencies(options, background), background=background)
 
     async def _in_background(self, attempt: Attempt, options: AttemptOptions, stream: bool = False) -> RunResult[Any]:
         if stream:
@@ -246,25 +262,29 @@ class Runner(Generic[Output]):
 
     @overload
     def fork(
-        self, run_id: str, *, at: int, stream: Literal[False] = False, **options: Unpack[AttemptOptions]
+        self, run_id: str, *, at: int, stream: Literal[False] = False, **options: Unpack[ForkOptions]
     ) -> RunResult[Output]: ...
     @overload
     def fork(
-        self, run_id: str, *, at: int, stream: Literal[True], **options: Unpack[AttemptOptions]
+        self, run_id: str, *, at: int, stream: Literal[True], **options: Unpack[ForkOptions]
     ) -> Stream[Output]: ...
-    def fork(self, run_id: str, *, at: int, stream: bool = False, **options: Unpack[AttemptOptions]) -> Any:
-        """Start a new run, outside any session, that keeps another's steps up to and including the event `at`."""
+    def fork(self, run_id: str, *, at: int, stream: bool = False, **options: Unpack[ForkOptions]) -> Any:
+        """Start a new run, outside any session, that keeps another's steps up to and including the event `at`.
+
+        With `tools="recorded"` no tool runs: each call gets the result that the original had for those arguments, and
+        any other call pauses for an `Outcome`. A fork of such a run is the same, unless `tools="live"`.
+        """
         return _sync(self._forked(run_id, at, options), stream, options)
 
     @overload
     def fork_async(
-        self, run_id: str, *, at: int, stream: Literal[False] = False, **options: Unpack[AttemptOptions]
+        self, run_id: str, *, at: int, stream: Literal[False] = False, **options: Unpack[ForkOptions]
     ) -> Later[Output]: ...
     @overload
     def fork_async(
-        self, run_id: str, *, at: int, stream: Literal[True], **options: Unpack[AttemptOptions]
+        self, run_id: str, *, at: int, stream: Literal[True], **options: Unpack[ForkOptions]
     ) -> AsyncStream[Output]: ...
-    def fork_async(self, run_id: str, *, at: int, stream: bool = False, **options: Unpack[AttemptOptions]) -> Any:
+    def fork_async(self, run_id: str, *, at: int, stream: bool = False, **options: Unpack[ForkOptions]) -> Any:
         """`fork`, to `await`, or with `stream=True` to `async for`."""
         return _async(self._forked(run_id, at, options), stream, options)
 
@@ -533,6 +553,18 @@ def _async(attempt: Attempt, stream: bool, options: AttemptOptions) -> Any:
 def service_of(runner: Runner[Any]) -> RunService:
     """For the server, the workers and the testing kit."""
     return runner._service
+
+
+def start_trial(
+    runner: Runner[Any], input: object, options: RunOptions, evaluation: str, recording: list[RecordedCall] | None
+) -> Later[Any]:
+    """`run_async`, for a run that is listed and counted only as one of this evaluation's."""
+    return runner._new(input, options, trial=evaluation, recording=recording).wait()
+
+
+def start_fork(runner: Runner[Any], run_id: str, at: int, **options: Unpack[ForkOptions]) -> Later[Any]:
+    """`fork_async`, in the background."""
+    return runner._in_background(runner._forked(run_id, at, options, background=True), options)
 
 
 def one_off(member: Callee[Any], options: dict[str, Any]) -> tuple[Runner[Any], dict[str, Any]]:

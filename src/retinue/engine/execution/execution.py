@@ -25,6 +25,7 @@ from retinue.engine.format.history import SessionView, unread_messages
 from retinue.engine.format.records import Record, RunRequest
 from retinue.engine.replay.barrier import NO_REPLAY, Replay, mismatch
 from retinue.engine.replay.index import RecordedStep
+from retinue.engine.replay.recording import Recording
 from retinue.engine.tasks import THREAD_GRACE
 from retinue.models.base import Model
 from retinue.stores.base import Lease, Store, taken_over
@@ -95,6 +96,7 @@ class Execution:
         self.listeners = (reader.put, environment.publish) if reader else (environment.publish,)
         self.plugins: Sequence[plugins.Plugin] = [make() for make in (*plugins.installed, *settings.plugins)] or ()
         self.journal = Journal(lease, records, self.abort)
+        self.recording = None if request.recording is None else Recording(request.recording, records)
         self.replay = NO_REPLAY
         self.roots: dict[Any, None] = {}  # the root's step, while it runs
         self.inbox = unread_messages(records) if records else []

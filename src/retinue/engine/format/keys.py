@@ -30,6 +30,7 @@ APPROVAL_RULE = "~rule"
 BEFORE_TOOL = "~hooked"
 DELEGATE = "run"
 DOUBT = "~doubt"  # followed by how often the call has started
+UNRECORDED = "~unrecorded"  # the request for its result, in a run on recorded tools
 
 # A resume runs "after" hooks without the code before them, so their steps are numbered apart, with this suffix.
 AFTER_HOOKS = "_after"
@@ -56,6 +57,10 @@ def decision_identity(function: str, args: object) -> str:
 
 def event_identity(name: str) -> str:
     return "~e" + fingerprint(name)
+
+
+def identity_of(key: str) -> str:
+    return key.rpartition("/")[2].partition(".")[0]
 
 
 def has_identity(segment: str) -> bool:

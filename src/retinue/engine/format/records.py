@@ -18,6 +18,7 @@ from retinue.core.limits import ErrorPolicy
 from retinue.core.messages import Message, ModelResponse
 from retinue.core.pauses import Request
 from retinue.core.readonly import read_only_metadata
+from retinue.core.recorded import RecordedCall
 from retinue.core.usage import NO_USAGE, Charge, Usage
 from retinue.engine.format.offers import Offer
 from retinue.engine.format.writes import Write
@@ -72,6 +73,7 @@ class RunRequest(Struct, omit_defaults=True):
     supersede: bool = False
     fork: "ForkBase | None" = None
     given: list[Write] = []  # its `state=` and `frontend=`
+    recording: list[RecordedCall] | None = None  # if set, no tool runs: see replay/recording.py
 
 
 class ForkBase(Struct, omit_defaults=True):

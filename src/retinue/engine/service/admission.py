@@ -33,6 +33,7 @@ from retinue.engine.reading.reader import RunReader, no_run, session_of_request
 from retinue.engine.reading.result import RunResult
 from retinue.engine.reading.scope import Scope
 from retinue.engine.replay.index import Index
+from retinue.engine.replay.recording import recorded_calls
 from retinue.engine.service.answers import answer_records, post_answers, read_answers, unanswered
 from retinue.engine.service.attempt import Attempt
 from retinue.engine.service.endings import close_run, give_back, holding
@@ -89,11 +90,15 @@ class Admission:
             records = await self._reader.records(lease.row) if entries else []
             return await self._proceed(attempt, lease, request, records, is_new=True)
 
-    async def fork(self, attempt: Attempt, source: str, at: int, scope: Scope, bounds: Bounds) -> Result:
+    async def fork(
+        self, attempt: Attempt, source: str, at: int, scope: Scope, bounds: Bounds, tools: str | None
+    ) -> Result:
         row = await self._reader.find(source, scope)
         request = check_can_resume(self.member, self._settings, attempt, row)
         entries = entries_until(at, row, await self._store.read(row.key))
         request.limits = {**request.limits, **bounds}
+        if tools is not None:
+            request.recording = recorded_calls(await self._reader.records(row)) if tools == "recorded" else None
         detach(request, await self._reader.session_of(row))
         return await self.begin(attempt, copy_of(row, attempt.run_id, request), request, entries)
 

@@ -20,6 +20,7 @@ from retinue.core.pauses import Approve, Deny, Outcome, Request
 from retinue.core.values import copy_json, freeze, to_json
 from retinue.engine.execution.checks import walk
 from retinue.engine.execution.settings import Runnable
+from retinue.engine.format import keys
 from retinue.engine.format.given import coming_after
 from retinue.engine.format.records import Record, place_of
 from retinue.engine.format.writes import Write
@@ -60,6 +61,10 @@ def read_answers(
         request = recorded.first.event.request
         if by and not by.may_answer(request, row.user_id):
             raise _forbidden(request)
+        if given is True and recorded.segment == keys.UNRECORDED:
+            raise ConfigError(
+                f"The run is on recorded tools, so {request.tool!r} cannot run. Give its outcome, or go on without it."
+            )
         answer = _read(request, given)
         if answer.arguments is not None and not recorded.done:
             _check_arguments(request, answer.arguments, member, recorded.first.parameters)

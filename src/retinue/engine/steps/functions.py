@@ -16,6 +16,7 @@ from retinue.engine.format.outputs import freeze_output, restore_output
 from retinue.engine.format.records import Record
 from retinue.engine.steps.arguments import preview_arguments, whole_arguments
 from retinue.engine.steps.perform import perform
+from retinue.engine.steps.recorded import ask_for_outcome, find_recorded, reenact
 from retinue.engine.steps.requests import ask_person
 from retinue.engine.steps.step import Step
 from retinue.engine.tasks import in_thread, wait_out
@@ -98,6 +99,8 @@ async def run_function(parent: Step, segment: str, function: Callable[..., Any],
     async def body(step: Step) -> Record:
         step.label = f"the step {name!r} raised "
         await step.wait_for_replay()
+        if step.execution.recording:
+            return await _from_recording(step, name, function, args, idempotent)
         answer = None
         if step.recorded and not idempotent:
             answer = await resolve_unknown_outcome(step, name, whole_arguments(step, function, args))
@@ -120,6 +123,22 @@ async def run_function(parent: Step, segment: str, function: Callable[..., Any],
 
     record = await perform(parent, segment, body, policy=parent.frame.policy, repeatable=idempotent, catchable=True)
     return await restored(parent, record.event.result, record.shape, returns)
+
+
+async def _from_recording(step: Step, name: str, function: Callable[..., Any], args: Any, idempotent: bool) -> Record:
+    """The function does not run."""
+    known = find_recorded(step, name, None, keys.identity_of(step.key), idempotent)
+    answer = None if known else await ask_for_outcome(step, name, whole_arguments(step, function, args))
+    step.started, arguments = True, preview_arguments(step, function, args)
+    step.execution.write(Record(step.event(StepStartedEvent, step.key, name=name, arguments=arguments)))
+    if known:
+        reenact(step, known)
+        data, shape = known.result, known.shape
+    elif answer and answer.approved is None:
+        data, shape = freeze_output(answer.value, f"The result of {name}")
+    else:
+        raise RetinueError(f"{name} was not run, as the run is on recorded tools")
+    return step.finish(Record(step.event(StepCompletedEvent, step.key, name=name, result=data), shape=shape))
 
 
 async def decide(parent: Step, segment: str, name: str, function: Callable[[Context], Awaitable[Any]]) -> Any:

@@ -15,6 +15,7 @@ from retinue.core.hooks import invoke
 from retinue.core.limits import RAISE
 from retinue.core.messages import ToolCall
 from retinue.core.readonly import read_only
+from retinue.core.recorded import RecordedCall
 from retinue.core.values import copy_json
 from retinue.engine.format import keys
 from retinue.engine.format.conversation import FAILED, UNKNOWN
@@ -24,6 +25,7 @@ from retinue.engine.replay.index import RecordedStep
 from retinue.engine.steps.functions import call_function, decide, resolve_unknown_outcome, restored
 from retinue.engine.steps.member_run import run_member
 from retinue.engine.steps.perform import perform
+from retinue.engine.steps.recorded import ask_for_outcome, find_recorded, reenact
 from retinue.engine.steps.requests import ask_person
 from retinue.engine.steps.sizes import check_result
 from retinue.engine.steps.step import Step
@@ -73,6 +75,7 @@ def _changed_arguments(recorded: RecordedStep | None) -> dict[str, Any] | None:
 async def _execute(step: Step, call: ToolCall, tool: Tool | None, unknown: Callable[[str], str]) -> Record:
     execution, recorded = step.execution, step.recorded
     step.tool_name, step.label = call.name, f"the tool {call.name!r} failed with "
+    asked = call.arguments
     if (changed := _changed_arguments(recorded)) is not None:
         call = replace(call, arguments=changed)
     if recorded and recorded.draft:  # the tool has run, and only its `after_tool` hooks are left
@@ -98,6 +101,8 @@ async def _execute(step: Step, call: ToolCall, tool: Tool | None, unknown: Calla
         if recorded and tool.delegates:
             execution.replay.stop_expecting_children(recorded)  # they are its hooks' steps, which will run again
         await step.wait_for_replay()
+    if execution.recording and not tool.delegates:
+        return await _from_recording(step, call, tool, arguments, asked)
     if (tool.requires_approval or step.recorded_child(keys.APPROVAL)) and (
         denial := await _denial(step, call, tool, arguments)
     ):
@@ -116,6 +121,36 @@ async def _execute(step: Step, call: ToolCall, tool: Tool | None, unknown: Calla
         await step.finish_children()
         return _finish(step, call, tool, str(mistake), "error")
     return await _conclude(step, call, tool, result)
+
+
+async def _from_recording(
+    step: Step, call: ToolCall, tool: Tool, arguments: dict[str, Any], asked: dict[str, Any]
+) -> Record:
+    """The tool does not run. A recorded result has been through the `after_tool` hooks, so it skips them."""
+    known = find_recorded(step, call.name, asked, None, _is_repeatable(tool))
+    if known and known.status == "denied":
+        return _finish(step, call, tool, known.result, "denied")
+    if known and known.approved:
+        call = replace(call, arguments=asked if known.changed_arguments is None else known.changed_arguments)
+    elif (tool.requires_approval or step.recorded_child(keys.APPROVAL)) and (
+        denial := await _denial(step, call, tool, arguments)
+    ):
+        return _finish(step, call, tool, denial, "denied")
+    try:
+        result = await _before(step, call, tool)
+    except ToolError as mistake:
+        return _finish(step, call, tool, str(mistake), "error")
+    answer = await ask_for_outcome(step, call.name, call.arguments) if result is None and known is None else None
+    if not (step.recorded and step.recorded.starts):
+        step.frame.reserve("tool_calls")
+    _start(step, call)
+    await step.finish_children()
+    if answer and answer.approved is False:
+        return _finish(step, call, tool, "This call was not run.", "denied")
+    if result is not None or known is None:
+        return await _conclude(step, call, tool, answer.value if answer else result)
+    reenact(step, known)
+    return _finish(step, call, tool, copy_json(known.result), known.status, known)
 
 
 def _approvers(step: Step, tool: Tool) -> tuple[str, ...]:
@@ -156,10 +191,7 @@ async def _invoke(step: Step, call: ToolCall, tool: Tool, arguments: dict[str, A
     result = await _before(step, call, tool) if frame.hooks.before_tool or step.recorded else None
     if frame.has_concurrency_limit and not tool.delegates:
         await step.take_slots()
-    step.raise_if_stopped()
-    step.started = True
-    start = step.event(e.ToolCallStartedEvent, step.key, call_id=call.id, tool=call.name, arguments=call.arguments)
-    step.execution.write(Record(start))
+    _start(step, call)
     if result is not None:
         return result
     if tool.member:  # `on_error` applies to the tool call, and must not apply a second time inside it
@@ -174,6 +206,13 @@ async def _invoke(step: Step, call: ToolCall, tool: Tool, arguments: dict[str, A
         step.effect_unknown = True
     await step.finish_children()
     return result
+
+
+def _start(step: Step, call: ToolCall) -> None:
+    step.raise_if_stopped()
+    step.started = True
+    start = step.event(e.ToolCallStartedEvent, step.key, call_id=call.id, tool=call.name, arguments=call.arguments)
+    step.execution.write(Record(start))
 
 
 def _is_past_hooks(step: Step, tool: Tool) -> bool:
@@ -237,7 +276,9 @@ async def _after(step: Step, call: ToolCall, tool: Tool | None, result: Any) -> 
     return _finish(step, call, tool, result, "ok")
 
 
-def _finish(step: Step, call: ToolCall, tool: Tool | None, result: Any, status: e.ToolStatus) -> Record:
+def _finish(
+    step: Step, call: ToolCall, tool: Tool | None, result: Any, status: e.ToolStatus, known: RecordedCall | None = None
+) -> Record:
     files: tuple[File, ...] = ()
     shape, delegates = None, bool(tool and tool.delegates)
     if type(result) is not str:
@@ -254,7 +295,7 @@ def _finish(step: Step, call: ToolCall, tool: Tool | None, result: Any, status: 
         tool=call.name,
         result=result,
         status=status,
-        files=files,
-        changed_arguments=_changed_arguments(step.recorded),
+        files=known.files if known else files,
+        changed_arguments=known.changed_arguments if known and known.approved else _changed_arguments(step.recorded),
     )
     return step.finish(Record(event, shape=shape))

@@ -1,0 +1,68 @@
+"""Turns a stored run into a case."""
+
+from typing import Any
+
+from msgspec.structs import replace
+
+from retinue.core.errors import ConfigError
+from retinue.core.messages import Message
+from retinue.engine.blocking import block_on
+from retinue.engine.format.conversation import MESSAGES, opening
+from retinue.engine.format.records import read_request
+from retinue.engine.format.writes import changed
+from retinue.engine.reading.result import RunResult
+from retinue.engine.replay.recording import recorded_calls
+from retinue.engine.runner import Runner, service_of
+from retinue.evals.cases import MAX_ID, Case
+from retinue.evals.transcript import questions_and_replies
+
+_CHECKS = {"expected", "contains", "calls", "never_calls", "members", "rubric"}
+
+
+def case_from_run(runner: Runner[Any], run_id: str, *, tenant: str | None = None, **fields: Any) -> Case:
+    """A case with a stored run's input, session, answers and tool results, so that its trials call no real tool.
+
+    `fields` are those of `Case`, such as `expected=`. If they check nothing, a run that had bad feedback with a comment
+    gets a rubric made from it, and any other that completed expects its own output.
+    """
+    return block_on(case_from_run_async(runner, run_id, tenant=tenant, **fields))
+
+
+async def case_from_run_async(runner: Runner[Any], run_id: str, *, tenant: str | None = None, **fields: Any) -> Case:
+    """`case_from_run`, to `await`."""
+    reader, run = service_of(runner).reader, await runner.get_async(run_id, tenant=tenant)
+    if run.status in ("queued", "running"):
+        raise ConfigError(f"The run {run_id!r} is still {run.status}. Make a case of it once it has stopped.")
+    request, session = read_request(run._row.request), await reader.session_of(run._row)
+    records = await reader.records(run._row)
+    history, input, files = list(session.conversation.messages), request.input, ()
+    if request.shape == MESSAGES:
+        *earlier, last = opening(request.input, request.shape)
+        history, input, files = history + earlier, last.text, last.files  # type: ignore[assignment]
+    exchanges = questions_and_replies([record.event for record in records if record.role == "public"])
+    found: dict[str, Any] = {
+        "id": run.run_id[:MAX_ID],
+        "input": input,
+        "answers": [message.text for message in exchanges if message.role == "user"],
+        "user_id": run.user_id,
+        "metadata": run.metadata,
+        "files": files,
+        "history": list(map(_portable, history)),
+        "state": changed({"state": session.state}, request.given)["state"] or None,
+        "holders": session.holders or None,
+        "tool_results": recorded_calls(records),
+    }
+    return Case(**{**found, **({} if _CHECKS & fields.keys() else _checks_for(run)), **fields})
+
+
+def _portable(message: Message) -> Message:
+    """Reasoning is private to the model that wrote it."""
+    return replace(message, reasoning=())
+
+
+def _checks_for(run: RunResult[Any]) -> dict[str, Any]:
+    feedback = run.feedback
+    if feedback and (feedback.score is None or feedback.score < 1) and feedback.comment:
+        return {"rubric": f"Of an earlier reply, a person said: {feedback.comment}\nPass if that fault is gone."}
+    is_bad = feedback and feedback.score is not None and feedback.score < 1
+    return {} if is_bad or run.status != "completed" else {"expected": run.to_dict()["output"]}
