@@ -9,12 +9,12 @@ from typing import Any, TypedDict, Unpack
 
 from msgspec.structs import replace
 
+from retinue.core.blocking import block_on
 from retinue.core.errors import ConfigError
 from retinue.core.fingerprint import fingerprint
 from retinue.core.hooks import invoke
 from retinue.core.limits import is_number
 from retinue.core.values import to_json
-from retinue.engine.blocking import block_on
 from retinue.engine.format.inputs import freeze_input, read_input
 from retinue.engine.options import as_dependencies, as_id, refuse_unknown
 from retinue.engine.runner import Runner, service_of

@@ -4,9 +4,9 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from retinue.core.blocking import block_on
 from retinue.core.errors import ConfigError
 from retinue.core.messages import Message
-from retinue.engine.blocking import block_on
 from retinue.engine.format.conversation import MESSAGES, opening
 from retinue.engine.format.records import read_request
 from retinue.engine.format.writes import changed

@@ -6,9 +6,9 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
+from retinue.core.blocking import block_on
 from retinue.core.errors import NotFoundError, StoreError, suggestion
 from retinue.core.jsonio import dumps, loads, loads_as
-from retinue.engine.blocking import block_on
 from retinue.engine.runner import Runner, service_of
 from retinue.evals.report import Report, Trial
 from retinue.stores.base import RunFilter
