@@ -43,6 +43,9 @@ def test_no_route_gives_one_user_anything_of_anothers(users):
         ("GET", "/v1/runs/{run_id}/requests/{seq}"): None,
         ("POST", "/v1/runs/{run_id}/resume"): {"answers": answers},
         ("POST", "/v1/runs/{run_id}/cancel"): None,
+        ("POST", "/v1/runs/{run_id}/feedback"): {"score": 0},
+        ("POST", "/v1/runs/{run_id}/fork"): None,
+        ("GET", "/v1/runs/{run_id}/case"): None,
         ("POST", "/v1/runs/{run_id}/messages"): {"text": "hi"},
         ("GET", "/v1/sessions/{session_id}/history"): None,
         ("DELETE", "/v1/sessions/{session_id}"): None,
@@ -74,7 +77,10 @@ def test_no_route_gives_one_user_anything_of_anothers(users):
     covered = {*by_id, ("GET", "/v1/runs"), *(("POST", p) for p in starts), *(("GET", p) for p in impersonal)}
     # tests/retrieval tries these with another user's memory.
     covered |= {("GET", "/v1/memories"), *((method, "/v1/memories/{memory_id}") for method in ("PATCH", "DELETE"))}
-    assert covered == routes(bob)
+    for_admins = {(method, path) for method, path in routes(bob) if path.startswith(("/v1/evaluations", "/v1/compar"))}
+    for method, path in for_admins:
+        assert refusal(bob.request(method, path, params={"before": "a", "after": "b"})) == (403, "forbidden"), path
+    assert covered | for_admins == routes(bob)
 
 
 def test_two_users_can_choose_the_same_ids_without_either_noticing(users):

@@ -12,7 +12,7 @@ from retinue.core.callers import Caller
 from retinue.core.errors import ConfigError
 from retinue.engine.options import as_tenant
 from retinue.engine.runner import Runner
-from retinue.server import agui, chat, memories, operations, pages, runs, schemas, usage
+from retinue.server import agui, chat, evaluations, memories, operations, pages, runs, schemas, usage
 from retinue.server.access import Access, Authenticate
 from retinue.server.gate import Gate
 from retinue.server.oidc import OIDC
@@ -22,6 +22,7 @@ from retinue.server.visibility import Visibility
 
 # A route needs credentials unless gate.py lists it as public.
 _ROUTERS = (
+    evaluations.router,  # before the runs, whose ids may hold a slash
     runs.router,
     usage.router,
     chat.router,

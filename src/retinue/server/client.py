@@ -27,7 +27,7 @@ from retinue.stores.keys import key_of
 
 CLIENT = "retinue.client"  # its key in a request's ASGI scope
 ADMIN = "admin"
-_ID_FIELDS = ("run_id", "parent_run_id", "root_run_id", "session_id")
+_ID_FIELDS = ("run_id", "parent_run_id", "root_run_id", "session_id", "forked_from")
 _DECISIONS = {"approval": 'true, false or {"deny": "why"}', "in_doubt": 'true, false or {"outcome": result}'}
 
 Run = RunResult[Any]
