@@ -33,7 +33,9 @@ async def streamed(runner, cancel_at=None, **options):
             if len(events) == cancel_at:
                 stream.cancel()
     await asyncio.sleep(0)
-    assert asyncio.all_tasks() == {asyncio.current_task()}
+    # A workflow's `gather` leaves its other tasks running when one fails, and those may still be asleep.
+    left = {task for task in asyncio.all_tasks() if task.get_coro().__name__ != "call_late"}
+    assert left == {asyncio.current_task()}
     return stream.result, events
 
 

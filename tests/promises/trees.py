@@ -24,10 +24,11 @@ from retinue import (
 )
 from retinue.core.context import current_step
 from retinue.testing import ScriptedModel, call
-from retinue.tools import Toolset
+from retinue.tools import Knowledge, Memory, Toolset, ToolSearch
 
 METADATA = {"trace": "t-4417", "tags": {"a": [1]}}
 TOKEN = object()
+KNOWLEDGE = Knowledge()
 POLICIES = [
     *[None] * 4,
     "report",
@@ -194,7 +195,15 @@ class Tree:
                 return call(routes[0])
             return call("finish", answer=f"{name} done") if "finish" in offered else f"{name} done"
 
-        tools = [Offering(tools)] if self.sometimes(0.3) else tools
+        if tools and self.sometimes(0.15):
+            rounds.insert(0, [call("search_tools", query=" ".join(tool.name for tool in tools))])
+            tools = [ToolSearch(tools)]
+        elif self.sometimes(0.3):
+            tools = [Offering(tools)]
+        if self.sometimes(0.1):
+            rounds.append([call("remember", text=f"Met {name}."), call("search_knowledge", query="tea")])
+            noticer = ScriptedModel(respond=lambda _: {"facts": [{"text": f"Heard {name}."}]}, record=False)
+            tools += [Memory(auto_recall=True, extract_with=noticer), KNOWLEDGE]
         return kind(name=name, tools=tools, model=ScriptedModel(respond=respond, record=False), **options)
 
     def check_request(self, name, request):
@@ -207,8 +216,9 @@ class Tree:
             shares = frame.join and frame.join.how == "shares"
             if "private-" in message.text and message.text != f"private-{name}" and not shares:
                 self.faults.append(f"{name} was sent another member's {message.text}")
-        if frame.called_as.endswith("/run") and request.messages[0].text != f"task for {name}":
-            self.faults.append(f"the delegate {name} was sent {request.messages[0].text}")
+        first = next(message for message in request.messages if not message.text.startswith("Remembered about"))
+        if frame.called_as.endswith("/run") and first.text != f"task for {name}":
+            self.faults.append(f"the delegate {name} was sent {first.text}")
 
     def team(self, depth, **options):
         return self.agent(depth, kind=Team, members=self.members(depth), verbatim=self.random.random() < 0.2, **options)
