@@ -24,7 +24,7 @@ from retinue import (
 )
 from retinue.core.context import current_step
 from retinue.testing import ScriptedModel, call
-from retinue.tools import Knowledge, Memory, Toolset, ToolSearch
+from retinue.tools import Knowledge, Memory, ToolSearch, Toolset
 
 METADATA = {"trace": "t-4417", "tags": {"a": [1]}}
 TOKEN = object()

@@ -28,6 +28,8 @@ Progress = Callable[[str, int, int], object]
 
 _CANDIDATES = 100  # that keywords nominate, and that meaning does, at the least
 _MOST_MATCHES = 5_000  # commoner terms than would give this many do not nominate, though they count in the score
+# pgvector takes over ten times as long for each vector as NumPy does, but it spares us reading and keeping them.
+_MOST_IN_DATABASE = 2_000
 _MOST_MATRICES = 256  # tenants whose vectors stay in memory
 
 
@@ -160,7 +162,8 @@ class Index:
                     if self._embedded.get(collection.id, -1) < collection.revision:
                         await self.embed_missing(collection.id)
                         self._embedded[collection.id] = collection.revision
-        if found := await self.table.nearest(scope, identity, vector.tolist(), depth, also):
+        is_small = sum(collection.passages for collection in collections) <= _MOST_IN_DATABASE
+        if is_small and (found := await self.table.nearest(scope, identity, vector.tolist(), depth, also)):
             return Cosines(*found)
         matrices = [await self._matrix(collection, identity, len(vector)) for collection in collections]
         allowed = await self.table.ids(scope) if scope.metadata else None

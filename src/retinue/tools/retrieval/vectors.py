@@ -1,4 +1,4 @@
-"""A collection's vectors in this process, for a database that cannot compare them itself."""
+"""A collection's vectors in this process, for when the database does not compare them itself."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple, Self
