@@ -9,6 +9,7 @@ from retinue.core.errors import ConfigError, ToolError
 from retinue.core.jsonio import loads
 from retinue.core.values import copy_json
 
+_CONTAINERS = (dict, list)
 _PROBLEMS_SHOWN, _PROBLEM_LENGTH = 10, 300
 
 
@@ -103,7 +104,7 @@ def _schemas_of(key: str, forms: list[dict[str, Any]]) -> list[dict[str, Any]]:
 
 
 def _may_hold_a_slip(value: Any) -> bool:
-    if isinstance(value, dict | list):
+    if isinstance(value, _CONTAINERS):
         return any(map(_may_hold_a_slip, value.values() if isinstance(value, dict) else value))
     return value is None or (isinstance(value, str) and value.lstrip()[:1] in ("[", "{"))
 

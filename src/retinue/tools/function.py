@@ -77,7 +77,7 @@ def _describe(function: Function, options: ToolOptions) -> tuple[ToolSpec, Signa
 
 def _assemble(function: Function, spec: ToolSpec, signature: Signature, options: ToolOptions) -> Tool:
     fields = tool_fields(spec.name, options, signature.hints) if options else {}
-    invoke = functools.partial(signature.call_async if is_async(function) else signature.call, function)
+    invoke = signature.invoker(function, is_async(function))
     return Tool(spec=spec, parse=signature.parse, invoke=invoke, function=function, **fields)
 
 

@@ -129,9 +129,12 @@ class Signature:
         except ValueError as error:
             raise ToolError(f"Invalid arguments: {explain(error)}") from error
 
-    def call(self, function: Function, ctx: Context, arguments: dict[str, Any]) -> Any:
-        named = {**arguments, self.context: ctx} if self.context else {**arguments}
-        return function(*[named.pop(key) for key in self.positional], **named)
+    def invoker(self, function: Function, is_async: bool) -> Callable[[Context, dict[str, Any]], Any]:
+        def call(ctx: Context, arguments: dict[str, Any]) -> Any:
+            named = {**arguments, self.context: ctx} if self.context else {**arguments}
+            return function(*[named.pop(key) for key in self.positional], **named)
 
-    async def call_async(self, function: Function, ctx: Context, arguments: dict[str, Any]) -> Any:
-        return await self.call(function, ctx, arguments)
+        async def call_async(ctx: Context, arguments: dict[str, Any]) -> Any:
+            return await call(ctx, arguments)
+
+        return call_async if is_async else call
