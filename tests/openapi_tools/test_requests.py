@@ -4,8 +4,9 @@ import json
 import pytest
 from openapi_tools.support import TEXT, body, caller, document, parameter, said, tools_of
 
-from retinue import Runner
-from retinue.tools import OpenAPI
+from retinue import Agent, Runner
+from retinue.testing import ScriptedModel, call, crash_test
+from retinue.tools import OpenAPI, ToolSearch
 
 LIST, OBJECT = ["a b", "c,d"], {"r": 1, "on": True}
 
@@ -123,3 +124,23 @@ def test_only_a_get_is_read_only_and_others_can_need_approval(api, rule, paused)
     runs = {name: Runner(caller(toolset, name, id="a")).run("go") for name in ("go", "drop")}
     assert [name for name, run in runs.items() if run.status == "paused"] == paused
     assert len(api.requests) == 2 - len(paused)
+
+
+def test_an_approval_names_who_may_give_it(api):
+    toolset = OpenAPI(document(method="post"), base_url=api.url, requires_approval=True, approvers=["manager"])
+    assert list(Runner(caller(toolset)).run("go").pending[0].approvers) == ["manager"]
+
+
+def test_an_operation_is_found_by_a_tool_search_and_is_sent_once_across_any_crash(api):
+    described, sent = document(method="post", summary="Refund an order."), []
+    described["paths"]["/stock"] = {"get": {"operationId": "count", "summary": "Count the stock."}}
+    toolset = OpenAPI(described, base_url=api.url, headers=lambda ctx: sent.append("refund") or {})
+    replies, offered = [call("search_tools", query="refund"), call("go"), "Done."], []
+
+    def respond(request):
+        offered.append([tool.name for tool in request.tools])
+        return replies[sum(message.role == "assistant" for message in request.messages)]
+
+    clerk = Agent(name="clerk", tools=[ToolSearch([toolset])], model=ScriptedModel(respond=respond))
+    assert crash_test(Runner(clerk), "Refund me.", effects=sent) > 0
+    assert (offered[:2], api.last.method) == ([["search_tools"], ["search_tools", "go"]], "POST")

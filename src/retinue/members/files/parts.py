@@ -46,6 +46,7 @@ def _api(item: Setting) -> Toolset:
         "exclude": names,
         "prefix": Setting.text,
         "requires_approval": lambda setting: setting.flag() if setting.is_flag else names(setting),
+        "approvers": names,
         "timeout": Setting.number,
         "max_result_bytes": Setting.whole_number,
     }

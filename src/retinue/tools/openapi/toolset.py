@@ -26,6 +26,7 @@ from retinue.tools.openapi.operations import (
 )
 from retinue.tools.openapi.requests import HEADER_VALUE, build
 from retinue.tools.openapi.schemas import Schemas
+from retinue.tools.options import as_approvers
 from retinue.tools.toolset import Toolset
 
 logger = logging.getLogger("retinue.openapi")
@@ -46,6 +47,7 @@ class OpenAPI(Toolset):
         prefix: Goes before each tool's name.
         requires_approval: True for every operation that is not read-only, a function of `(ctx, call)` that decides
             for those, or a list like `include`.
+        approvers: The roles that may give those approvals.
         timeout: Seconds for each call.
         max_result_bytes: The model is told of a larger answer, and does not get it.
     """
@@ -63,6 +65,7 @@ class OpenAPI(Toolset):
         exclude: Collection[str] | None = None,
         prefix: str | None = None,
         requires_approval: bool | Collection[str] | Callable[[Context, ToolCall], bool | Awaitable[bool]] = False,
+        approvers: Collection[str] = (),
         timeout: float = 60,
         max_result_bytes: int = 8 * 2**20,
     ) -> None:
@@ -72,6 +75,7 @@ class OpenAPI(Toolset):
             raise ConfigError("A function for OpenAPI's headers= takes only ctx.")
         if callable(requires_approval) and not can_take(requires_approval, 2):
             raise ConfigError("A function for OpenAPI's requires_approval= takes (ctx, call).")
+        self._approvers = as_approvers("OpenAPI", approvers, requires_approval)
         self._base = None if base_url is None else parse_url(base_url)
         if base_url is not None and self._base is None:
             raise ConfigError("OpenAPI's base_url= must be a URL that starts with http:// or https://.")
@@ -126,6 +130,7 @@ class OpenAPI(Toolset):
             function=partial(self._call, operation, self._base or _server_of(operation)),
             read_only=operation.read_only,
             requires_approval=decide if callable(rule) else rule,
+            approvers=self._approvers if rule else (),
         )
 
     async def _call(self, operation: Operation, base: httpx2.URL, ctx: Context, arguments: dict[str, Any]) -> Any:
