@@ -116,3 +116,44 @@ def _gemini(text, calls, secret, ending):
 
     events = [reply([part]) for part in parts + made]
     return reply(parts + made, finishReason=reason), [*events, reply([], finishReason=reason)]
+
+
+# Replies with exactly the blocks and the ending that a test gives.
+
+
+def claude(blocks, reason="end_turn", **more):
+    usage = {"input_tokens": 7, "output_tokens": 3}
+
+    def reply(seen):
+        if not seen.streams:
+            return {"content": blocks, "stop_reason": reason, "usage": usage, **more}
+        events = [{"type": "message_start", "message": {"content": [], "usage": usage}}]
+        for index, block in enumerate(blocks):
+            start, deltas = block, []
+            if block["type"] == "text":
+                start, deltas = {"type": "text", "text": ""}, [{"citation": c} for c in block.get("citations", ())]
+                deltas.append({"text": block["text"]})
+            elif "input" in block:
+                start, deltas = {**block, "input": {}}, [{"partial_json": json.dumps(block["input"])}]
+            elif block["type"] == "compaction":
+                start, deltas = {"type": "compaction", "content": None}, [block]
+            events.append({"type": "content_block_start", "index": index, "content_block": start})
+            events += [{"type": "content_block_delta", "index": index, "delta": delta} for delta in deltas]
+        return sse(
+            *events, {"type": "message_delta", "delta": {"stop_reason": reason, **more}}, {"type": "message_stop"}
+        )
+
+    return reply
+
+
+def gemini(text, reason, **more):
+    candidate = {"content": {"parts": [{"text": text}]}, "finishReason": reason, **more}
+    body = {"candidates": [candidate], "usageMetadata": {"promptTokenCount": 7, "candidatesTokenCount": 3}}
+    return lambda seen: sse(body) if seen.streams else body
+
+
+def text_block(words, **more):
+    return {"type": "text", "text": words, **more}
+
+
+SEARCH = {"type": "server_tool_use", "id": "srvtoolu_1", "name": "web_search", "input": {"query": "tides"}}

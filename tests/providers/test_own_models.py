@@ -93,6 +93,22 @@ def test_a_fallback_names_the_model_that_answered_and_the_one_that_failed(server
     assert [(f.model, f.kind, f.status) for f in response.failed_models] == [("first", "overloaded", 503)]
 
 
+def test_a_reply_lists_the_attempts_that_were_retried():
+    failed = complete(Wrapper(Gateway(busy(), busy()))).failed_models
+    assert [(f.model, f.kind, f.message) for f in failed] == [("large", "overloaded", "Busy.")] * 2
+
+
+def test_a_fallback_takes_functions_of_the_run_under_a_cost_limit():
+    async def first(ctx):
+        return Gateway(ModelError(f"No plan for {ctx.user_id}.", kind="authentication"))
+
+    runner = Runner(Agent(name="a", model=Fallback(Fallback(first, first), Gateway())), limits=Limits(cost=10))
+    (reply,) = [e.response for e in runner.run("go", user_id="u", stream=True) if e.type == "model_call_completed"]
+    assert reply.text == "Hello." and "No plan for u." in reply.failed_models[0].message
+    with pytest.raises(RunError, match="must return a Model"):
+        Agent(name="a", model=Fallback(lambda ctx: None, Gateway())).run("go")
+
+
 def test_a_fallback_that_runs_out_does_not_start_again():
     models = Gateway(*[busy()] * 30), Gateway(*[busy()] * 30)
     with pytest.raises(ModelError, match="Every model"):

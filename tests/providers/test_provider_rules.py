@@ -4,7 +4,7 @@ import json
 
 import brotli
 import pytest
-from providers.dialects import chunk, forms, says
+from providers.dialects import SEARCH, chunk, claude, forms, gemini, says, text_block
 from providers.rules import assert_valid
 from providers.server import HANG_UP, Recorder, Reply, complete, sse
 
@@ -20,54 +20,21 @@ def failure(model, **fields):
     return caught.value
 
 
-def claude(blocks, reason="end_turn", **more):
-    usage = {"input_tokens": 7, "output_tokens": 3}
-
-    def reply(seen):
-        if not seen.streams:
-            return {"content": blocks, "stop_reason": reason, "usage": usage, **more}
-        events = [{"type": "message_start", "message": {"content": [], "usage": usage}}]
-        for index, block in enumerate(blocks):
-            start, deltas = block, []
-            if block["type"] == "text":
-                start, deltas = {"type": "text", "text": ""}, [{"citation": c} for c in block.get("citations", ())]
-                deltas.append({"text": block["text"]})
-            elif "input" in block:
-                start, deltas = {**block, "input": {}}, [{"partial_json": json.dumps(block["input"])}]
-            elif block["type"] == "compaction":
-                start, deltas = {"type": "compaction", "content": None}, [block]
-            events.append({"type": "content_block_start", "index": index, "content_block": start})
-            events += [{"type": "content_block_delta", "index": index, "delta": delta} for delta in deltas]
-        return sse(
-            *events, {"type": "message_delta", "delta": {"stop_reason": reason, **more}}, {"type": "message_stop"}
-        )
-
-    return reply
-
-
-def gemini(text, reason, **more):
-    candidate = {"content": {"parts": [{"text": text}]}, "finishReason": reason, **more}
-    body = {"candidates": [candidate], "usageMetadata": {"promptTokenCount": 7, "candidatesTokenCount": 3}}
-    return lambda seen: sse(body) if seen.streams else body
-
-
-def text(words, **more):
-    return {"type": "text", "text": words, **more}
-
-
-SEARCH = {"type": "server_tool_use", "id": "srvtoolu_1", "name": "web_search", "input": {"query": "tides"}}
 SUMMARY = {"type": "compaction", "content": "Tides.", "encrypted_content": "abc"}
 
 
 def test_a_turn_that_claude_pauses_twice_is_one_reply(server, stream):
-    pauses = claude([text("Looking. "), SEARCH], "pause_turn", container={"id": "c1"}), claude([SUMMARY], "compaction")
-    model, deltas = server.model("anthropic", *pauses, claude([text("Noon.")])), Recorder() if stream else None
+    pauses = (
+        claude([text_block("Looking. "), SEARCH], "pause_turn", container={"id": "c1"}),
+        claude([SUMMARY], "compaction"),
+    )
+    model, deltas = server.model("anthropic", *pauses, claude([text_block("Noon.")])), Recorder() if stream else None
     response = complete(model, deltas=deltas)
     assert (response.text, response.usage.input_tokens, response.usage.model_calls) == ("Looking. Noon.", 21, 1)
-    assert server.body["messages"][1:] == [{"role": "assistant", "content": [text("Looking. "), SEARCH, SUMMARY]}]
+    assert server.body["messages"][1:] == [{"role": "assistant", "content": [text_block("Looking. "), SEARCH, SUMMARY]}]
     assert server.body["container"] == "c1" and (not stream or deltas.said == response.text)
     complete(model, [Message("user", "go"), Message("assistant", response.text, reasoning=tuple(response.reasoning))])
-    assert server.body["messages"][1]["content"] == [text("Looking. "), SEARCH, SUMMARY, text("Noon.")]
+    assert server.body["messages"][1]["content"] == [text_block("Looking. "), SEARCH, SUMMARY, text_block("Noon.")]
 
 
 def test_a_gemini_reply_is_continued_with_its_latest_token(server, stream):
@@ -85,7 +52,7 @@ def test_a_turn_that_never_ends_is_cut_short(server):
 @pytest.mark.parametrize(
     ("api", "reply", "kind"),
     [
-        ("anthropic", claude([text("First,")], "server_timeout"), "timeout"),
+        ("anthropic", claude([text_block("First,")], "server_timeout"), "timeout"),
         ("gemini", gemini("First,", "OTHER"), "server"),
         ("gemini", gemini("First,", "CONTINUATION"), "truncated"),
         (CHAT, sse(chunk("OTHER", content="First,")), "server"),

@@ -1,10 +1,11 @@
 """What is said to a model and what it says back, in a form that belongs to no provider."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from functools import cached_property
 from typing import Any, Literal
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from retinue.core.files import File
 from retinue.core.usage import NO_USAGE, Usage
@@ -106,7 +107,7 @@ class ModelRequest(Struct, kw_only=True):
 
 
 class FailedModel(Struct, frozen=True, omit_defaults=True, gc=False):
-    """A model that was asked and failed, before another one answered. `kind` and `status` are its `ModelError`'s."""
+    """An attempt at a model call that failed, before a later one was answered. The details are its `ModelError`'s."""
 
     provider: str
     model: str
@@ -119,7 +120,7 @@ class ModelResponse(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=Fa
     """A model's reply.
 
     `provider` and `model` say who answered. Retinue fills them in if the model leaves them empty.
-    `failed_models` lists the models that a `Fallback` tried first.
+    `failed_models` lists, in order, each model that a `Fallback` gave up on and each attempt that was retried.
     """
 
     text: str = ""
@@ -131,3 +132,13 @@ class ModelResponse(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=Fa
     provider: str = ""
     model: str = ""
     failed_models: tuple[FailedModel, ...] = ()
+
+
+def citations_for(output: object, replies: Iterable[ModelResponse]) -> list[Citation]:
+    """The replies' citations, each once. Only those of a reply that is the output keep their positions."""
+    found = (
+        citation if reply.text == output else replace(citation, start=0, end=0)
+        for reply in replies
+        for citation in reply.citations
+    )
+    return list(dict.fromkeys(found))

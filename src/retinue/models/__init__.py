@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING
 
 from retinue.core.lazy import lazy_exports
-from retinue.core.messages import Reasoning
+from retinue.core.messages import Citation, Reasoning
 from retinue.core.prices import Price
 from retinue.models.base import Deltas, Model
 from retinue.models.calling import get_reply
@@ -29,6 +29,7 @@ else:
 __all__ = [
     "Anthropic",
     "Bedrock",
+    "Citation",
     "Deltas",
     "Fallback",
     "Gemini",

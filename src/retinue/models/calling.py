@@ -10,7 +10,7 @@ from typing import get_args
 from msgspec.structs import replace
 
 from retinue.core.errors import ConfigError, ModelError
-from retinue.core.messages import FinishReason, ModelRequest, ModelResponse, Reasoning, ToolCall
+from retinue.core.messages import Citation, FailedModel, FinishReason, ModelRequest, ModelResponse, Reasoning, ToolCall
 from retinue.core.usage import Usage, billed, repriced
 from retinue.models.base import Deltas, Model
 
@@ -28,18 +28,19 @@ async def get_reply(model: Model, request: ModelRequest, deltas: Deltas | None =
     A model that wraps another calls the inner one with this too. The outer call then neither retries an error that the
     inner call gave up on, nor counts its reply a second time.
     """
-    attempts = 0
+    failed: tuple[FailedModel, ...] = ()
     while True:
-        attempts += 1
         began = time.monotonic()
         try:
             pending = model.complete(request, deltas)
             if not inspect.isawaitable(pending):
                 raise ConfigError(f"{type(model).__name__}.complete must be defined with `async def`.")
-            return _billed(model, await pending)
+            response = _billed(model, await pending)
+            return replace(response, failed_models=(*failed, *response.failed_models)) if failed else response
         except ModelError as error:
             if _given_up_since(error, began):
                 raise
+            attempts = len(failed := (*failed, failure(model, error)))
             if (wait := _wait(error, attempts, model.retries)) is None:
                 error.attempts, error._given_up_at = attempts, time.monotonic()
                 raise
@@ -47,6 +48,10 @@ async def get_reply(model: Model, request: ModelRequest, deltas: Deltas | None =
         if deltas is not None:
             deltas.reset()
         await asyncio.sleep(wait)
+
+
+def failure(model: Model, error: ModelError) -> FailedModel:
+    return FailedModel(model.provider, model.name, error.kind, str(error), error.status)
 
 
 def _given_up_since(error: ModelError, moment: float) -> bool:
@@ -83,15 +88,21 @@ def _problem_with(response: object) -> str | None:
         return f"a ModelResponse whose text is {_a(response.text)}. It must be a str, which may be empty"
     if (calls := response.tool_calls) != [] and not (isinstance(calls, _LISTS) and all(map(_is_call, calls))):
         return "wrong tool_calls. They must be a list of ToolCall(name, arguments), where arguments is a dict"
-    if (items := response.reasoning) != [] and not (isinstance(items, _LISTS) and set(map(type, items)) <= {Reasoning}):
+    if response.reasoning != [] and not _all_of(Reasoning, response.reasoning):
         return "wrong reasoning. It must be a list of Reasoning(text)"
     if not isinstance(usage := response.usage, Usage) or not _has_counts(usage):
         return "wrong usage. It must be Usage(input_tokens=..., output_tokens=...), in whole numbers from 0 up"
+    if response.citations != () and not _all_of(Citation, response.citations):
+        return "wrong citations. They must be a list of Citation(url=..., title=...)"
     if response.finish_reason not in _FINISH_REASONS:
         return (
             f"the finish_reason {response.finish_reason!r}. It must be 'stop' (also for calls), 'length' or 'refusal'"
         )
     return None
+
+
+def _all_of(kind: type, items: object) -> bool:
+    return isinstance(items, _LISTS) and all(isinstance(item, kind) for item in items)
 
 
 def _is_call(call: object) -> bool:

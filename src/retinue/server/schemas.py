@@ -85,6 +85,14 @@ class Failure(BaseModel):
     causes: list[Cause] = Field(description="The exception, then the one that it was raised from, and so on.")
 
 
+class Citation(BaseModel):
+    url: str
+    title: str
+    quote: str = Field(description="The source's own words, where the provider gives them.")
+    start: int = Field(description="With `end`, the part of the output that the source supports. Both may be 0.")
+    end: int
+
+
 class Run(BaseModel):
     run_id: str
     status: Status
@@ -93,6 +101,7 @@ class Run(BaseModel):
     output: Any = Field(description="Null until the run has completed.")
     state: dict[str, Any] = Field(description="`ctx.state`, as it was when the run last stopped.")
     usage: Usage
+    citations: list[Citation] = Field(description="The sources that the run's models drew on.")
     pending: list[PendingRequest] = Field(description="What a paused run is waiting for.")
     error: Failure | None
     errors: list[Failure] = Field(description="Failures that were contained.")

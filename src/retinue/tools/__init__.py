@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from retinue.tools.frontend import FrontendTools
     from retinue.tools.mcp import MCPServer, load_mcp_servers
     from retinue.tools.openapi import OpenAPI
+    from retinue.tools.provider_tools import CodeExecution, WebSearch
     from retinue.tools.retrieval.embedders.hosted import Embedder
     from retinue.tools.retrieval.knowledge import Knowledge
     from retinue.tools.retrieval.memory import Memory
@@ -27,12 +28,14 @@ else:
             "retinue.tools.retrieval.tool_search": "ToolSearch",
             "retinue.tools.skills": "Skills",
             "retinue.tools.openapi": "OpenAPI",
+            "retinue.tools.provider_tools": "CodeExecution WebSearch",
             "retinue.tools.toolset": "Toolset",
             "retinue.tools.workspace": "Workspace diff edit_file list_files read_file search shell write_file",
         },
     )
 
 __all__ = [
+    "CodeExecution",
     "Embedder",
     "FrontendTools",
     "Knowledge",
@@ -42,6 +45,7 @@ __all__ = [
     "Skills",
     "ToolSearch",
     "Toolset",
+    "WebSearch",
     "Workspace",
     "diff",
     "edit_file",

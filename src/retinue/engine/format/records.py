@@ -15,7 +15,7 @@ from retinue.core.events import Event, RunStartedEvent
 from retinue.core.failures import Failure
 from retinue.core.jsonio import dumps, loads, loads_as
 from retinue.core.limits import ErrorPolicy
-from retinue.core.messages import Message, ModelResponse
+from retinue.core.messages import Citation, Message, ModelResponse
 from retinue.core.pauses import Request
 from retinue.core.readonly import read_only_metadata
 from retinue.core.recorded import RecordedCall
@@ -93,6 +93,7 @@ class RunOutcome(Struct, omit_defaults=True):
     error: Failure | None = None
     errors: list[Failure] = []
     pending: list[Request] = []
+    citations: list[Citation] = []
     state: dict[str, Any] | None = None  # None if it is too big to copy for each turn: see `changes`
     changes: list[Write] = []  # to the state that the session's first `turn` turns left
     turn: int = 0

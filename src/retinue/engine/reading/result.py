@@ -9,6 +9,7 @@ from retinue.core.errors import PausedError, RunError
 from retinue.core.events import public_json
 from retinue.core.failures import error_of
 from retinue.core.jsonio import loads
+from retinue.core.messages import Citation
 from retinue.core.pauses import Request
 from retinue.core.usage import Usage
 from retinue.core.values import copy_json
@@ -53,6 +54,7 @@ class RunResult(Generic[Output]):
         self.created: float = row.created
         self.updated: float = row.updated
         self.usage: Usage = outcome.usage
+        self.citations: list[Citation] = outcome.citations
         self.state: dict[str, Any] = state
         self.pending: list[Request] = outcome.pending if row.status == "paused" else []
         # The original exceptions, where this process has them.
@@ -109,6 +111,7 @@ class RunResult(Generic[Output]):
             "output": self._outcome.output,
             "usage": self.usage.to_dict(),
             "feedback": public_json(self.feedback),
+            "citations": public_json(self.citations),
             "pending": public_json(self.pending),
             "error": public_json(self._outcome.error if self.error else None),
             "errors": public_json(self._outcome.errors),

@@ -9,6 +9,7 @@ from retinue.core import events as e
 from retinue.core.errors import RetinueError, RunError
 from retinue.core.failures import Failure, describe, failure_of
 from retinue.core.jsonio import dumps
+from retinue.core.messages import ModelResponse, citations_for
 from retinue.core.pauses import Request
 from retinue.core.usage import NO_USAGE
 from retinue.engine.execution.journal import CRASH_GAP
@@ -28,10 +29,13 @@ def ending_of(
     row: RunRow, records: Sequence[Record], status: Status, session: SessionView, state: dict[str, Any], *, close: bool
 ) -> tuple[Ending, RunOutcome]:
     outcome, turn = RunOutcome(turn=session.turns), TurnData()
+    citing: list[ModelResponse] = []
     for record in records:
         event = record.event
         if type(event) is e.FailureContainedEvent:
             outcome.errors.append(event.error)
+        elif type(event) is e.ModelCallCompletedEvent and event.response.citations and record.role == "public":
+            citing.append(event.response)
         elif type(event) is e.HandoffEvent and event.parent_run_id is None:
             turn.holders = {row.member: event.target}
     last = records[-1].event if records else None
@@ -42,6 +46,8 @@ def ending_of(
         outcome.error = last.error
     elif isinstance(last, e.RunPausedEvent):
         outcome.pending = list(last.pending)
+    if citing:
+        outcome.citations = citations_for(outcome.output, citing)
     if row.session_id is not None and state is not session.state:
         turn.changes = difference(session.state, state)
     if row.session_id is None or not state or len(dumps(state)) <= SMALL_STATE:

@@ -11,9 +11,11 @@ from retinue.tools import workspace
 from retinue.tools.ask import ask_user
 from retinue.tools.base import Tool
 from retinue.tools.function import as_tool
+from retinue.tools.provider_tools import CodeExecution, WebSearch
 from retinue.tools.toolset import Toolset
 
 _BUILT_IN = {name: getattr(workspace, name) for name in workspace.__all__ if name.islower()} | {"ask_user": ask_user}
+_AT_PROVIDER = {tool.name: tool for tool in (WebSearch(), CodeExecution())}
 _MCP_FILE = re.compile(r"(.+\.jsonc?)(?:\s*:\s*(.+))?")
 
 
@@ -48,7 +50,7 @@ def _is_remote(item: Setting) -> bool:
 
 def _denied(item: Setting, tools: list[Tool | Toolset]) -> str:
     name = foreign.unscoped(item.text())
-    names = [*_BUILT_IN, *(tool.name for tool in tools if isinstance(tool, Tool))]
+    names = [*_BUILT_IN, *_AT_PROVIDER, *(tool.name for tool in tools if isinstance(tool, Tool))]
     if name.startswith("mcp__") and any(isinstance(tool, Toolset) and tool not in _BUILT_IN.values() for tool in tools):
         raise item.error("to keep back a tool of a server that is under `tools`, give that server an `exclude`.")
     if name == "*" or not (foreign.is_claude_tool(name) or folded(foreign.own_name(name)) in map(folded, names)):
@@ -85,6 +87,8 @@ def _tools(item: Setting) -> list[Any]:
         found = python.referent(item)
         with item.blamed():
             return [_as_tool(one, item) for one in (found if isinstance(found, list | tuple) else [found])]
+    if item.is_text and item.text().lower() in _AT_PROVIDER:
+        return [_AT_PROVIDER[item.text().lower()]]
     if item.is_mapping:
         return [server for found in each(_servers, item.entries().values()) for server in found]
     if listed := _MCP_FILE.fullmatch(item.text()):
@@ -94,7 +98,7 @@ def _tools(item: Setting) -> list[Any]:
             return list(load_mcp_servers(item.file(listed[1]), only=[listed[2]] if listed[2] else None).values())
     if (found := _built_in(item.text())) or folded(item.text()) == "none":
         return found
-    hint = suggestion(item.text().lower(), _BUILT_IN)
+    hint = suggestion(item.text().lower(), [*_BUILT_IN, *_AT_PROVIDER])
     if re.fullmatch(r"[\w.:/]+(\s+[\w.:/]+)+", item.text()):
         hint = " Put commas between tools."
     raise item.error(f"{item.text()!r} is not a built-in tool.{hint} One of your own is written file.py:function.")
@@ -111,6 +115,9 @@ def _as_tool(found: object, item: Setting) -> Tool | Toolset:
 def _servers(entry: Setting) -> list[Any]:
     if entry.is_text and _MCP_FILE.fullmatch(entry.key):
         return _tools(entry.part(f"{entry.key}:{entry.text()}"))
+    if entry.key == "web_search" and entry.is_mapping and "allowed_domains" in entry.entries():
+        with entry.blamed():
+            return [WebSearch(**entry.options({"allowed_domains": lambda given: [d.text() for d in given.items()]}))]
     if entry.is_flag:
         raise entry.error("tools are not switched on and off. List those that it may use: `tools: read_file, search`.")
     return [servers.described(entry.key, entry)]
