@@ -80,6 +80,8 @@ class Member(Generic[Output], metaclass=_Immutable):
     """The toolsets to open and prepare for it. Their hooks apply to it."""
     joins_conversations: bool = False
     """Whether, when given a turn, it gets the conversation through `ctx.conversation()` and not as a transcript."""
+    history_needed: int | None = None
+    """How many earlier exchanges of a session it looks at, so that no more need be loaded. None is all."""
 
     def __init__(self, *, name: str, **options: Unpack[MemberOptions]) -> None:
         if not isinstance(name, str) or not name.strip():

@@ -120,6 +120,11 @@ class StoreError(RetinueError):
     """The journal cannot be read or written."""
 
 
+def is_overflow(error: RunError) -> bool:
+    """Whether a model refused its request as too long."""
+    return isinstance(error.__cause__, ModelError) and error.__cause__.kind in ("context_window", "too_large")
+
+
 def suggestion(word: str, choices: Iterable[str]) -> str:
     """A sentence to append to an error about a name that is not among `choices`."""
     import difflib

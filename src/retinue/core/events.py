@@ -253,10 +253,25 @@ class MessageEvent(Event, frozen=True, kw_only=True):
 
 
 class HistoryCondensedEvent(Event, frozen=True, kw_only=True):
-    """From here on the model sees `summary` in place of all but the last `kept` messages."""
+    """From here on the model sees `summary` in place of all but the last `kept` messages.
+
+    `after_overflow` says that the model had refused a request as too long.
+    """
 
     summary: str
     kept: int
+    after_overflow: bool = False
+
+
+class HistoryShortenedEvent(Event, frozen=True, kw_only=True):
+    """From here on the model sees only so many `characters` of some messages, or with 0 a one-line stub.
+
+    `handles` are the names by which it can read them whole.
+    """
+
+    handles: tuple[str, ...]
+    characters: int
+    after_overflow: bool = False
 
 
 class HandoffEvent(Event, frozen=True, kw_only=True):

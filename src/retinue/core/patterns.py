@@ -7,6 +7,7 @@ from retinue.core.context import Callee, Context, Dependencies
 from retinue.core.errors import RunError
 from retinue.core.events import Event, ModelCallCompletedEvent, Purpose, ToolCallCompletedEvent
 from retinue.core.messages import Message, ModelRequest, ToolCall, ToolSpec
+from retinue.core.shortening import Summary
 
 T = TypeVar("T")
 AnError = TypeVar("AnError", bound=RunError)
@@ -74,13 +75,17 @@ class SharedConversation(Protocol):
         purpose: Purpose = "reply",
         model: Any = None,
         is_routing: IsRouting | None = None,
+        on_overflow: Callable[[], Awaitable[bool]] | None = None,
         read_partial: ReadPartial | None = None,
         step: str | None = None,
     ) -> ModelCallCompletedEvent:
         """Send the request that `await build(ctx)` gives, to `model` or else to the pattern's own.
 
         It has hooks, limits and usage like any call, and a resume does not repeat it. Only a "reply" is streamed and
-        joins the conversation. Tool calls for which `is_routing` is true are kept out of it. While it streams,
+        joins the conversation. Tool calls for which `is_routing` is true are kept out of it.
+
+        If the model refuses a request as too long, `on_overflow` may shorten it, and returns whether to try again.
+        While it streams,
         what `read_partial(text so far)` gives is a `PartialOutputEvent`, unless it is None.
         """
 
@@ -111,8 +116,12 @@ class SharedConversation(Protocol):
         """Say that this turn ends by calling one of `routes`, so its output need not fit the member's output type."""
 
     @property
-    def summary(self) -> tuple[Message | None, int]:
-        """The latest summary, and how many messages from the start it stands for."""
+    def shown(self) -> list[Message]:
+        """`messages`, with the previews and stubs of each `HistoryShortenedEvent` in their places."""
+
+    @property
+    def summary(self) -> Summary | None:
+        """That of the latest `HistoryCondensedEvent`."""
 
     @property
     def tokens(self) -> int:

@@ -69,6 +69,7 @@ class Agent(Pattern[Answer]):
         self.input_type = None if input_type is str else input_type
         self.output_type = None if output_type is str else output_type
         self.history = history if history is None or isinstance(history, History) else History(last=history)
+        self.history_needed = self.history.last if self.history else None
         self.tool_choice, self.corrections = tool_choice, corrections
         if self.input_type is not None:
             object_schema(name, "input_type", self.input_type, "input")

@@ -9,10 +9,11 @@ from retinue.core.errors import ConfigError, StuckError, suggestion
 from retinue.core.events import ModelCallCompletedEvent, ToolCallCompletedEvent
 from retinue.core.messages import ModelRequest, ToolCall
 from retinue.core.patterns import FINISH, PatternContext, ReadPartial
-from retinue.members.history import History, Window
+from retinue.members.history import History
 from retinue.members.instructions import Instructions
 from retinue.members.outputs import read_output
 from retinue.members.toolbox import Toolbox, by_name, instructions_of, tools_of
+from retinue.members.window import Window
 from retinue.tools.base import Tool
 from retinue.tools.frontend import FrontendTools
 from retinue.tools.schema import ObjectSchema
@@ -60,7 +61,7 @@ class AgentLoop:
         if conversation.has_frontend and not any(isinstance(toolset, FrontendTools) for toolset in self.toolsets):
             self.toolsets += (FrontendTools(),)
         self.toolbox = Toolbox(rules.tools, conversation.routes, ctx.read_only)
-        self.window = Window(rules.history, ctx) if rules.history else None
+        self.window = Window(rules.history, ctx)
         self.has_called = self.has_nudged = self.has_passed_on = False
         self.last_round: object = None
         self.repeats = 0
@@ -72,13 +73,14 @@ class AgentLoop:
         while True:
             if self.toolsets:
                 await self._choose_tools()
-            if self.window:
-                await self.window.condense(turn)
+            await self.window.prepare(turn)
             reply = await conversation.call_model(
                 self._request,
                 is_routing=self._is_routing if self.routes else None,
                 read_partial=self.rules.read_partial,
+                on_overflow=self.window.shrink,
             )
+            self.toolbox.add_reader(self.window.reader())  # a replayed call has built no request
             try:
                 output, mistakes = await self._act_on(reply), 0
             except _Mistake as mistake:
@@ -110,6 +112,7 @@ class AgentLoop:
 
     async def _request(self, ctx: Context) -> ModelRequest:
         rules = self.rules
+        self.toolbox.add_reader(self.window.reader())
         instructions = await rules.instructions.render(ctx)
         if self.toolsets or self.conversation.briefing:
             added = [await instructions_of(toolset, ctx) for toolset in self.toolsets]
@@ -118,7 +121,7 @@ class AgentLoop:
         offered = self.misfits < 2
         return ModelRequest(
             instructions=instructions,
-            messages=self.window.messages() if self.window else self.conversation.messages,
+            messages=self.window.messages(),
             tools=self.toolbox.specs if offered else (),
             tool_choice=self._tool_choice() if offered else None,
             output_schema=rules.output_schema.schema if rules.output_schema else None,

@@ -41,3 +41,8 @@ def as_function(owner: str, name: str, value: Callable[..., Any] | None) -> Call
     if value is not None and not (callable(value) and can_take(value, 1)):
         raise ConfigError(f"{owner}: {name}= takes a function of one argument, not {value!r}.")
     return value
+
+
+def most_history_needed(members: Iterable[Member[Any]]) -> int | None:
+    needs = [member.history_needed if member.joins_conversations else None for member in members]
+    return None if None in needs else max(filter(None, needs), default=0)

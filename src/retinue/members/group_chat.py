@@ -11,13 +11,14 @@ from retinue.core.log import log
 from retinue.core.messages import Message, ModelRequest
 from retinue.core.patterns import PatternContext, SharedConversation
 from retinue.member import Member, MemberOptions, Pattern
-from retinue.members.arguments import as_count, as_function, find_member, require_members
+from retinue.members.arguments import as_count, as_function, find_member, most_history_needed, require_members
 from retinue.members.flows import is_met
 
 Choice = str | Member[Any]
 Speaker = Literal["round_robin", "model"] | Callable[[list[Message]], Choice | Awaitable[Choice]]
 
 _MESSAGES_FOR_CHOOSING = 10
+_LEAST_FOR_CHOOSING = 100  # characters
 
 
 class GroupChat(Pattern[Output]):
@@ -44,6 +45,7 @@ class GroupChat(Pattern[Output]):
             as_function(name, "speaker", speaker)
         self.members, self.speaker = require_members(name, members), speaker
         self.until, self.max_turns = as_function(name, "until", until), as_count(name, "max_turns", max_turns)
+        self.history_needed = None if speaker == "model" else most_history_needed(self.members)
         super().__init__(name=name, members=self.members, **options)
 
     def models_used(self) -> list[None]:
@@ -82,14 +84,21 @@ class GroupChat(Pattern[Output]):
         return find_member(self.name, "the journal", await ctx.decide(speaker, step=f"w{turn}"), self.members)
 
     async def _ask_model(self, conversation: SharedConversation, turn: int) -> Member[Any] | None:
+        said = conversation.transcript(_MESSAGES_FOR_CHOOSING)
+
         async def build(_: Context) -> ModelRequest:
             roster = "\n".join(f"- {member.name}: {member.description}".rstrip(": ") for member in self.members)
             instructions = f"Choose who should speak next in this conversation. Reply with one name alone.\n{roster}"
-            return ModelRequest(
-                instructions=instructions, messages=[Message("user", conversation.transcript(_MESSAGES_FOR_CHOOSING))]
-            )
+            return ModelRequest(instructions=instructions, messages=[Message("user", said)])
 
-        text = (await conversation.call_model(build, purpose="speaker", step=f"w{turn}")).response.text
+        async def shrink() -> bool:
+            nonlocal said
+            said = said[len(said) // 2 :]
+            return len(said) >= _LEAST_FOR_CHOOSING
+
+        text = (
+            await conversation.call_model(build, purpose="speaker", on_overflow=shrink, step=f"w{turn}")
+        ).response.text
         found = [
             (match.start(), -len(member.name), position)
             for position, member in enumerate(self.members)

@@ -14,7 +14,7 @@ from retinue.core.values import to_json
 from retinue.member import Member, MemberOptions, Pattern
 from retinue.members.agent import Agent
 from retinue.members.agent_loop import TRANSFER
-from retinue.members.arguments import as_count, find_member, require_members
+from retinue.members.arguments import as_count, find_member, most_history_needed, require_members
 from retinue.tools.ask import text_parameter
 from retinue.tools.base import safe_name
 
@@ -47,6 +47,7 @@ class Handoff(Pattern[Output]):
         **options: Unpack[MemberOptions],
     ) -> None:
         self.members, self.max_turns = require_members(name, members), as_count(name, "max_turns", max_turns)
+        self.history_needed = most_history_needed(self.members)
         self._by_name = {member.name: member for member in self.members}
         self._has_routes = routes is not None
         self.routes = MappingProxyType(self._read_routes(name, routes))

@@ -67,6 +67,12 @@ class Toolbox:
         self.offered = {name: t for name, t in tools.items() if t.read_only or t.delegates} if read_only else tools
         self.specs = (*[tool.spec for tool in self.offered.values()], *routes)
 
+    def add_reader(self, reader: Tool | None) -> None:
+        """Offer `read_result` too, unless the agent has a tool of that name."""
+        if reader and reader.name not in self.all:
+            self.all, self.offered = {**self.all, reader.name: reader}, {**self.offered, reader.name: reader}
+            self.specs = (*self.specs, reader.spec)
+
     def explain_missing(self, name: str) -> str:
         if name in self.all:
             return f"{name} was not run, and cannot be: you are read-only."

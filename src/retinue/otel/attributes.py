@@ -135,6 +135,8 @@ def span_event(event: Event) -> tuple[str, Values] | None:
             values = {"retinue.name": event.name}
         case events.HistoryCondensedEvent():
             values = {"retinue.kept": event.kept}
+        case events.HistoryShortenedEvent():
+            values = {"retinue.messages": len(event.handles), "retinue.characters": event.characters}
         case _:
             return None
     return f"retinue.{event.type}", values

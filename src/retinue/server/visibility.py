@@ -100,6 +100,8 @@ class Visibility:
                 return replace(event, response=self._response(event.response, event.purpose))
             case e.StepStartedEvent():  # a workflow may pass anything to a step
                 return replace(event, arguments=None)
+            case e.HistoryShortenedEvent():
+                return event
             case e.HistoryCondensedEvent():
                 return replace(event, summary=HIDDEN) if self._quotes else event
             case e.MessageEvent():

@@ -211,6 +211,8 @@ def remark(event: ev.Event) -> str:
             return f"failure {verb}: {one_line(event.error.message)}"
         case ev.HistoryCondensedEvent():
             return "history condensed"
+        case ev.HistoryShortenedEvent():
+            return f"{len(event.handles)} message(s) {'cut to a preview' if event.characters else 'cleared'}"
         case ev.CustomEvent():
             return ": ".join(part for part in (one_line(event.name), _result(event.data)) if part)
     return ""

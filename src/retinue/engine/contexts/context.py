@@ -96,7 +96,9 @@ class StepContext:
 
     @property
     def history(self) -> tuple[Message, ...]:
-        return tuple(earlier.messages) if (earlier := self._step.frame.earlier) else ()
+        frame, read_oldest = self._step.frame, self._step.execution.session.read_oldest
+        oldest = read_oldest() if read_oldest and not frame.parent else ()
+        return (*oldest, *frame.earlier.messages) if frame.earlier else ()
 
     @property
     def usage(self) -> Usage:
@@ -117,18 +119,13 @@ class StepContext:
         recorded = self._step.recorded
         return bool(recorded and (recorded.starts or recorded.run))
 
-    def _running_step(self) -> Step:
-        """The step whose code is running. It may not be our own: a step's function can use its workflow's `ctx`."""
-        current: Step | None = current_step.get()
-        return current if current and current.frame is self._step.frame else self._step
-
     def _parent(self) -> Step:
         """The step beneath which a new one goes."""
         if asyncio._get_running_loop() is not self._step.execution.loop:
             raise ConfigError(
                 "ctx.call, ctx.map, ctx.step and ctx.ask can be awaited only in an async tool or workflow."
             )
-        return self._running_step()
+        return self._step.innermost()
 
     def _checked(self, member: object) -> Runnable[Any]:
         """A member that a workflow calls may be seen here for the first time."""
@@ -212,9 +209,9 @@ class StepContext:
     def _on_loop(self, function: Callable[..., None], *args: object) -> None:
         """Call a function of the running step on the run's event loop, from there or from a tool's thread."""
         if asyncio._get_running_loop() is (loop := self._step.execution.loop):
-            function(self._running_step(), *args)
+            function(self._step.innermost(), *args)
         else:
-            call_from_thread(loop, function, self._running_step(), *args)
+            call_from_thread(loop, function, self._step.innermost(), *args)
 
 
 def _run_is_going(step: Step) -> bool:

@@ -1,15 +1,16 @@
 """The conversation that a pattern holds. `core.patterns.SharedConversation` says what each of its names means."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from functools import partial
 from typing import Any, TypeVar
 
 from retinue.core import events as e
 from retinue.core.context import Callee
-from retinue.core.errors import ConfigError
+from retinue.core.errors import ConfigError, RunError, is_overflow
 from retinue.core.jsonio import as_text
 from retinue.core.messages import Message, ToolCall, ToolSpec
 from retinue.core.patterns import FINISH, BuildRequest, IsRouting, ReadPartial
+from retinue.core.shortening import Summary
 from retinue.core.values import thaw_as, to_json
 from retinue.engine.contexts.names import StepNames
 from retinue.engine.execution.settings import is_member
@@ -29,7 +30,7 @@ from retinue.tools.base import Tool
 
 E = TypeVar("E", bound=e.Event)
 
-_RECORDABLE = (e.MessageEvent, e.HandoffEvent, e.HistoryCondensedEvent)
+_RECORDABLE = (e.MessageEvent, e.HandoffEvent, e.HistoryCondensedEvent, e.HistoryShortenedEvent)
 
 
 class RunConversation:
@@ -67,8 +68,12 @@ class RunConversation:
         return self._log.messages
 
     @property
-    def summary(self) -> tuple[Message | None, int]:
-        return self._log.summary, self._log.cut
+    def shown(self) -> list[Message]:
+        return self._log.shown
+
+    @property
+    def summary(self) -> Summary | None:
+        return self._log.summary
 
     @property
     def tokens(self) -> int:
@@ -181,15 +186,25 @@ class RunConversation:
         purpose: e.Purpose = "reply",
         model: Any = None,
         is_routing: IsRouting | None = None,
+        on_overflow: Callable[[], Awaitable[bool]] | None = None,
         read_partial: ReadPartial | None = None,
         step: str | None = None,
     ) -> e.ModelCallCompletedEvent:
         if purpose not in self._callers:
             self._callers[purpose] = ModelCaller(self._log, purpose)
         segment = self._name(step, keys.REPLY if purpose == "reply" else purpose)
-        reply = await self._callers[purpose].call_model(self._step, segment, build, model, is_routing, read_partial)
-        self._log.apply(reply)
-        return reply
+        parent = self._step.innermost()  # the call may be part of a decision
+        while True:
+            try:
+                reply = await self._callers[purpose].call_model(parent, segment, build, model, is_routing, read_partial)
+            except RunError as error:
+                if not (on_overflow and is_overflow(error) and await on_overflow()):
+                    raise
+                if parent.recorded:  # or the stored failure would be raised again
+                    parent.execution.journal.index().find(parent.frame.run_id, parent.child_key(segment)).reopen()
+            else:
+                self._log.apply(reply)
+                return reply
 
     async def call_tools(
         self, reply: e.ModelCallCompletedEvent, tools: Mapping[str, Tool], unknown: Callable[[str], str] | None = None

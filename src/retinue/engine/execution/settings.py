@@ -29,6 +29,7 @@ class Runnable(Callee[Output], Protocol[Output]):
     dependencies: Mapping[str, Any]
     toolsets: tuple[Toolset, ...]
     joins_conversations: bool
+    history_needed: int | None
     _bounds: Bounds
 
     @property

@@ -12,6 +12,7 @@ from retinue.core import events as e
 from retinue.core.files import File
 from retinue.core.jsonio import as_text
 from retinue.core.messages import Message, ToolCall
+from retinue.core.shortening import Summary, handle_of, shortened
 from retinue.core.values import thaw
 from retinue.engine.format import keys
 from retinue.engine.format.records import Record
@@ -33,8 +34,8 @@ def note(text: str) -> Message:
 class Conversation:
     def __init__(self, messages: Sequence[Message] = ()) -> None:
         self.messages = list(messages)
-        self.summary: Message | None = None  # stands for messages[:cut]
-        self.cut = 0
+        self.summary: Summary | None = None
+        self._shortened: dict[int, Message] = {}  # by position
         self.tokens = 0  # as the provider last counted them
         self.route: ToolCall | None = None  # the last reply's routing call
         self._calls: dict[str, ToolCall] = {}
@@ -43,8 +44,24 @@ class Conversation:
 
     def copy(self) -> "Conversation":
         other = Conversation(self.messages)
-        other.summary, other.cut, other.tokens = self.summary, self.cut, self.tokens
+        other.summary, other.tokens, other._shortened = self.summary, self.tokens, self._shortened.copy()
         return other
+
+    @property
+    def shown(self) -> list[Message]:
+        """The messages, with each preview or stub in the place of the message that it stands for."""
+        if not self._shortened:
+            return self.messages
+        shown = self.messages.copy()
+        for position, message in self._shortened.items():
+            shown[position] = message
+        return shown
+
+    def _shorten(self, handles: set[str], characters: int) -> None:
+        latest, self.tokens = self.latest(), 0
+        for position, message in enumerate(self.messages):
+            if message is not latest and handle_of(message) in handles:
+                self._shortened[position] = shortened(message, characters)
 
     def add(self, message: Message) -> None:
         if self._calls:
@@ -77,7 +94,10 @@ class Conversation:
             case e.MessageEvent():
                 self.add(event.message)
             case e.HistoryCondensedEvent():
-                self.summary, self.cut, self.tokens = note(event.summary), max(len(self.messages) - event.kept, 0), 0
+                covers = max(len(self.messages) - event.kept, 0)
+                self.summary, self.tokens = Summary(note(event.summary), covers, event.after_overflow), 0
+            case e.HistoryShortenedEvent():
+                self._shorten(set(event.handles), event.characters)
             case e.ToolCallStartedEvent() if not nested:
                 self._if_unfinished[step] = UNKNOWN
             case e.InputRequestedEvent(request=request) if request.kind == "approval":

@@ -1,6 +1,6 @@
 """What a run adds to its session's conversation."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -40,7 +40,7 @@ def append_run_to_history(
     for record in records:
         if record.joins == "shares" and record.event.parent_run_id == row.run_id:
             speakers.add(record.event.run_id)
-    conversation.absorb(record for record in records if record.event.run_id in speakers)
+    conversation.absorb(_without_futile_shrinking([r for r in records if r.event.run_id in speakers]))
     if request.kind not in KINDS_WITH_CONVERSATION and keys.CONVERSATION not in own:
         conversation.messages += _exchanges(records)
     if ended:
@@ -49,6 +49,13 @@ def append_run_to_history(
         if not answered and isinstance(last, e.RunCompletedEvent) and last.output not in (None, ""):
             conversation.add(Message("assistant", as_text(last.output), row.member))
         conversation.messages += [Message("user", text) for _, text in unread_messages(records)]
+
+
+def _without_futile_shrinking(records: list[Record]) -> Iterator[Record]:
+    """If a message could not be made to fit, later turns need not do without what was given up for it."""
+    replies = (r.event for r in reversed(records) if type(r.event) is e.ModelCallCompletedEvent)
+    last = next((event.seq for event in replies if event.purpose == "reply"), 0)
+    return (r for r in records if r.event.seq <= last or not getattr(r.event, "after_overflow", False))
 
 
 def _exchanges(records: Iterable[Record]) -> Iterator[Message]:
@@ -86,3 +93,5 @@ class SessionView:
     holders: dict[str, str] = field(default_factory=dict)  # by root member: who it last handed off to
     turns: int = 0
     revision: str = ""
+    # If the conversation lacks the oldest turns, this reads their messages, and blocks while it does.
+    read_oldest: Callable[[], list[Message]] | None = None

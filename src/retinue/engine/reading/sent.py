@@ -59,12 +59,12 @@ def _messages(
 ) -> tuple[list[Message], Erased | None]:
     """Slices count from the conversation's end, so one that passes a deleted turn would now find other messages."""
     call, length = records[-1], records[-1].conversation_length
-    whole = _conversation(row, records, session, call.event.run_id).messages
+    whole = _conversation(row, records, session, call.event.run_id).shown
     if intact is None and length is not None and row.session_id is None:
         intact = SessionView()  # a fork, whose session may have lost a turn before it was made
     if intact is None or length == len(whole) or not _has_history(records, call.event.run_id):
         return (whole if call.sent is None else [m for part in call.sent for m in _expand(part, whole)]), None
-    tail = _conversation(row, records, intact, call.event.run_id).messages
+    tail = _conversation(row, records, intact, call.event.run_id).shown
     if call.sent is None or call.sent == [(length, 0)]:  # all of it was sent, so all that is left of it was
         return whole, Erased(len(whole) - len(tail), length and length - len(whole))
     messages: list[Message] = []

@@ -3,15 +3,20 @@
 import threading
 from collections import OrderedDict
 from collections.abc import Iterable, Sequence
+from functools import cache, partial
 
+from retinue.core.blocking import block_on
+from retinue.core.messages import Message
 from retinue.core.values import copy_json
 from retinue.engine.format.history import SessionView, append_run_to_history
 from retinue.engine.format.records import Record, decode, read_turn
 from retinue.engine.format.writes import apply
-from retinue.stores.base import RunRow, SessionRow, Store
+from retinue.stores.base import Entry, RunRow, SessionRow, Store, Turn
 from retinue.stores.keys import Key
 
 CACHED_SESSIONS = 256
+
+_ReadTurn = tuple[bytes, RunRow | None, Sequence[Record]]
 
 
 class Sessions:
@@ -22,14 +27,33 @@ class Sessions:
         self._recent: OrderedDict[Key, SessionView] = OrderedDict()
         self._lock = threading.Lock()
 
-    async def view(self, session: SessionRow) -> SessionView:
+    async def view(self, session: SessionRow, exchanges: int | None = None) -> SessionView:
+        """With `exchanges`, the conversation has more than that many, but may lack the turns before them."""
         view = self._recent.get(session.key)
         if view is None or view.revision != session.revision or view.turns > session.turns:
             view = SessionView(revision=session.revision)
+        if view.read_oldest and exchanges is None:
+            view = SessionView(revision=session.revision)
+        if exchanges is not None and not view.turns:
+            view = await self._newest(view, session, exchanges)
         if view.turns < session.turns:
             view = await self._extend(view, session.key)
         self._keep(session.key, view)
         return view
+
+    async def _newest(self, empty: SessionView, session: SessionRow, exchanges: int) -> SessionView:
+        wanted = exchanges + 1
+        while wanted < session.turns:
+            turns = await self._store.turns(session.key, last=wanted)
+            view = _extended(empty, _decoded(turns))
+            if sum(m.role == "user" and not m.note for m in view.conversation.messages) > exchanges:
+                view.read_oldest = cache(partial(self._oldest, session.key, len(turns) - wanted))
+                return view
+            wanted *= 2  # some of those turns were deleted, or said nothing
+        return empty
+
+    def _oldest(self, session: Key, count: int) -> list[Message]:
+        return block_on(self._extend(SessionView(), session, count)).conversation.messages
 
     def add_turn(self, before: SessionView, row: RunRow, records: Sequence[Record], turn: bytes) -> None:
         """A run here has closed, so the next turn need not read it back."""
@@ -54,29 +78,32 @@ class Sessions:
         turns = [] if row.session_id is None else (await self._store.turns(row.session_key))[:turn]
         if not (deleted := [position for position, (_, run, _) in enumerate(turns) if run is None]):
             return None
-        kept = turns[deleted[-1] + 1 :]
-        return _extended(SessionView(), ((t.data, run, decode(run, entries)) for t, run, entries in kept if run))
+        return _extended(SessionView(), _decoded(turns[deleted[-1] + 1 :]))
 
     async def _extend(
         self, old: SessionView, session: Key, stop: int | None = None, journals: bool = True
     ) -> SessionView:
-        turns = (await self._store.turns(session, old.turns, journals=journals))[:stop]
-        return _extended(old, ((turn.data, row, decode(row, entries) if row else ()) for turn, row, entries in turns))
+        return _extended(old, _decoded((await self._store.turns(session, old.turns, journals=journals))[:stop]))
 
     def forget(self) -> None:
         with self._lock:
             self._recent.clear()
 
 
-def _extended(old: SessionView, turns: Iterable[tuple[bytes, RunRow | None, Sequence[Record]]]) -> SessionView:
-    view = SessionView(old.conversation.copy(), old.state, old.holders, old.turns, old.revision)
+def _decoded(turns: Iterable[tuple[Turn, RunRow | None, list[Entry]]]) -> Iterable[_ReadTurn]:
+    return ((turn.data, row, decode(row, entries) if row else ()) for turn, row, entries in turns)
+
+
+def _extended(old: SessionView, turns: Iterable[_ReadTurn]) -> SessionView:
+    view = SessionView(old.conversation.copy(), old.state, old.holders, old.turns, old.revision, old.read_oldest)
     for stored, row, records in turns:
         turn = read_turn(stored)
         if turn.changes and view.state is old.state:
             view.state = copy_json(old.state)
         for write in turn.changes:
             apply(view.state, write)
-        view.holders = {**view.holders, **turn.holders}
+        if turn.holders:
+            view.holders = {**view.holders, **turn.holders}
         view.turns += 1
         if row and records:
             append_run_to_history(view.conversation, row, records)

@@ -169,6 +169,8 @@ class Index:
             case _:
                 if isinstance(event, e.ModelCallCompletedEvent) and not node.draft:
                     self._add_usage(run, event.usage)
+                if getattr(event, "after_overflow", False) and node.parent:
+                    node.parent.disrupted = False  # the failed call is made again
                 node.in_doubt = False
                 if record.role == "draft":
                     node.draft, self.open_calls[node] = record, event

@@ -276,7 +276,7 @@ class Admission:
             await lease.release(Ending(status="queued"))
             return await self._dispatch(row)
         attempt.accept()
-        session = await reader.sessions.view(turn) if turn else session_of_request(request)
+        session = await reader.sessions.view(turn, self.member.history_needed) if turn else session_of_request(request)
         if attempt.stop_as == "cancelled":
             return await close_run(reader, lease, attempt.publish)
         if attempt.stop_as:

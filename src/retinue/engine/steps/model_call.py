@@ -149,7 +149,7 @@ class ModelCaller:
             instructions=request.instructions if changed else None,
         )
         step.started = True
-        whole, known = self._conversation.messages, step.execution.done_once
+        whole, known = self._conversation.shown, step.execution.done_once
         if (key := (event.path, self._purpose)) not in known:
             known[key] = Offers()
         record = Record(event, sent=_slices(request.messages, whole), offer=known[key].change(request))

@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
-from retinue.core.context import Context
+from retinue.core.context import Context, current_step
 from retinue.core.errors import RunError
 from retinue.core.events import Event, FailureContainedEvent
 from retinue.core.failures import describe, failure_of
@@ -79,6 +79,11 @@ class Step:
         while above and not above.writes:
             above = above.parent
         return above is not None or not self.execution.is_sequential
+
+    def innermost(self) -> "Step":
+        """The step of this run whose code is running. A step's function may be using the `ctx` of its workflow."""
+        current: Step | None = current_step.get()
+        return current if current and current.frame is self.frame else self
 
     def child_key(self, segment: str) -> str:
         return f"{self.key}/{segment}" if self.key else segment

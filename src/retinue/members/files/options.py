@@ -9,6 +9,7 @@ from retinue.core.limits import ErrorPolicy, Limits
 from retinue.core.messages import Message
 from retinue.core.values import to_json
 from retinue.members.files import foreign, python
+from retinue.members.history import History
 from retinue.models.resolve import resolve_model
 from retinue.textfiles.settings import Setting, each
 
@@ -90,6 +91,13 @@ def _on_answer(setting: Setting, members: list[str]) -> object:
     return setting.choice(_ON_ANSWER)
 
 
+def _history(setting: Setting) -> object:
+    if not setting.is_mapping:
+        return setting.whole_number()
+    numbers = dict.fromkeys(("last", "condense_at", "result_limit", "keep_results"), Setting.whole_number)
+    return History(**setting.options({**numbers, "model": _model}))
+
+
 def _verbatim(setting: Setting, members: list[str]) -> object:
     return setting.flag() if setting.is_flag else _names(setting, members)
 
@@ -101,7 +109,7 @@ _READERS: dict[str, Callable[[Setting], object]] = {
     "on_error": _on_error,
     "limits": _limits,
     "tool_choice": _tool_choice,
-    "history": Setting.whole_number,
+    "history": _history,
     "corrections": Setting.whole_number,
     "partial_output": Setting.flag,
     "max_turns": Setting.whole_number,
