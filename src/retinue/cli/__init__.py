@@ -13,15 +13,34 @@ from retinue.cli.logs import show_logs_plainly
 from retinue.cli.mcp import mcp
 from retinue.cli.memories import memories
 from retinue.cli.options import kept_out_of_git
-from retinue.cli.records import cancel, prune, runs, show
+from retinue.cli.records import cancel, inbox, prune, runs, show
 from retinue.cli.resume import fork, resume
 from retinue.cli.run import run
 from retinue.cli.serve import serve, ui
+from retinue.cli.usage import usage
 from retinue.cli.worker import worker
 
 __all__ = ["main"]
 
-_COMMANDS = (run, chat, runs, show, resume, fork, cancel, prune, index, check, code, serve, ui, worker, mcp)
+_COMMANDS = (
+    run,
+    chat,
+    runs,
+    show,
+    resume,
+    fork,
+    cancel,
+    prune,
+    inbox,
+    usage,
+    index,
+    check,
+    code,
+    serve,
+    ui,
+    worker,
+    mcp,
+)
 
 
 def _print_version(wanted: bool) -> None:

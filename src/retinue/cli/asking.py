@@ -39,6 +39,8 @@ def describe(request: Request) -> list[Part]:
         else:
             shown = json.dumps(value, ensure_ascii=False)
         parts += [(f"\n    {label}: ", "dim"), shown]
+    if request.approvers:
+        parts += [("\n  approvers: ", "dim"), ", ".join(request.approvers)]
     return parts
 
 

@@ -15,6 +15,7 @@ def chat(
     db: options.Db = options.DEFAULT_DB,
     session: options.Session = None,
     user: options.User = None,
+    tenant: options.Tenant = None,
     metadata: options.Metadata = None,
     dep: options.Dep = None,
     workspace: options.Workspace = None,
@@ -33,13 +34,13 @@ def chat(
     from retinue.engine.execution.checks import check_tree
 
     labels = options.read_pairs(metadata, "--metadata")
-    invocation = Invocation(target=target, db=db, model=model, deps=dep, workspace=workspace)
+    invocation = Invocation(target=target, db=db, tenant=tenant, model=model, deps=dep, workspace=workspace)
     member = load_target(target)
     check_tree(member, model)  # before the person types a message
     session = session or f"chat-{secrets.token_hex(4)}"
     given = invocation.dependencies
     with stdout_kept_clean(), invocation.runner(member) as runner, session_explained(runner, invocation, session, user):
-        earlier = runner.runs(session_id=session, user_id=user, limit=1)
+        earlier = runner.runs(tenant=tenant, session_id=session, user_id=user, limit=1)
         begun = bool(earlier)
         say((member.name, "bold"), (f" · session {session}{' · Ctrl-D leaves' * options.at_terminal()}", "dim"))
         try:
@@ -48,12 +49,18 @@ def chat(
             for message in _messages():
                 try:
                     stream = runner.run(
-                        message, stream=True, session_id=session, user_id=user, metadata=labels, dependencies=given
+                        message,
+                        stream=True,
+                        tenant=tenant,
+                        session_id=session,
+                        user_id=user,
+                        metadata=labels,
+                        dependencies=given,
                     )
                     settle(runner, follow(stream, invocation), invocation)
                 except typer.Exit:
                     # A person may go on after a turn that failed or was cancelled. A script is told.
-                    if not options.at_terminal() or runner.get(stream.run_id).status == "paused":
+                    if not options.at_terminal() or runner.get(stream.run_id, tenant=tenant).status == "paused":
                         raise
                 begun = True
         finally:

@@ -33,7 +33,7 @@ def drive(member: Member[Any], input: object, invocation: Invocation, **options:
     dependencies = {**invocation.dependencies, **options.pop("dependencies", {})}
     session, user = options.get("session_id"), options.get("user_id")
     with stdout_kept_clean(), invocation.runner(member) as runner, session_explained(runner, invocation, session, user):
-        stream = runner.run(input, stream=True, dependencies=dependencies, **options)
+        stream = runner.run(input, stream=True, tenant=invocation.tenant, dependencies=dependencies, **options)
         return settle(runner, follow(stream, invocation), invocation, dependencies)
 
 
@@ -45,7 +45,9 @@ def session_explained(
     try:
         yield
     except BusyError:
-        paused = session and runner.runs(session_id=session, user_id=user, status="paused", limit=1)
+        paused = session and runner.runs(
+            tenant=invocation.tenant, session_id=session, user_id=user, status="paused", limit=1
+        )
         if not paused:
             raise
         exits.report(BusyError(f"The session {session!r} takes no new message until its last run is answered."))
@@ -60,7 +62,12 @@ def settle(
     while result.status == "paused":
         answers = _answers(result, invocation)
         stream = runner.resume(
-            result.run_id, answers=answers, dependencies=dependencies or invocation.dependencies, stream=True
+            result.run_id,
+            tenant=result.tenant,
+            by=invocation.by,
+            answers=answers,
+            dependencies=dependencies or invocation.dependencies,
+            stream=True,
         )
         result = follow(stream, invocation)
     if result.status == "cancelled":
@@ -73,9 +80,10 @@ def settle(
 
 def _answers(result: RunResult[Any], invocation: Invocation) -> dict[str, object]:
     code = exits.PAUSED
-    if at_terminal() and not invocation.json:
+    mine = [r for r in result.pending if not invocation.by or invocation.by.may_answer(r, result.user_id)]
+    if mine and at_terminal() and not invocation.json:
         try:
-            answers = {request.id: ask(request) for request in result.pending}
+            answers = {request.id: ask(request) for request in mine}
         except (KeyboardInterrupt, EOFError) as refusal:
             code = exits.PAUSED if isinstance(refusal, EOFError) else exits.INTERRUPTED
             say()

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from retinue.cli.options import DB_VARIABLE, DEFAULT_DB, keep_out_of_git, read_dependencies
+from retinue.core.callers import Caller
 
 if TYPE_CHECKING:
     from retinue.engine.runner import Runner
@@ -35,6 +36,8 @@ class Invocation:
 
     target: str
     db: str = DEFAULT_DB
+    tenant: str | None = None
+    by: Caller | None = None  # who answers
     model: str | None = None
     deps: Sequence[str] | None = None
     workspace: Path | None = None
@@ -61,6 +64,8 @@ class Invocation:
         words = [*_program(), verb, self.target, *arguments]
         if self.db != (os.environ.get(DB_VARIABLE) or DEFAULT_DB):
             words += ["--db", _without_password(self.db)]
+        if self.tenant:
+            words += ["--tenant", self.tenant]
         if self.model:
             words += ["--model", self.model]
         if self.workspace:

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -14,6 +15,9 @@ from retinue.core.errors import ConfigError
 
 DEFAULT_DB = ".retinue/runs.db"
 DB_VARIABLE = "RETINUE_DB"
+TENANT_HINT = " Tenants have some: add --tenant NAME or --all-tenants."
+
+_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
 
 
 def _want_tracebacks(wanted: bool) -> bool:
@@ -59,6 +63,11 @@ Workspace = Annotated[
 ]
 Session = Annotated[str | None, typer.Option("--session", metavar="ID", help="The session to begin or continue.")]
 User = Annotated[str | None, typer.Option("--user", metavar="ID", help="The user to whom the run belongs.")]
+Tenant = Annotated[
+    str | None, typer.Option("--tenant", metavar="NAME", help="The tenant to act in. Default: what has no tenant.")
+]
+AllTenants = Annotated[bool, typer.Option("--all-tenants", help="Cover every tenant, and what has none.")]
+Roles = Annotated[list[str] | None, typer.Option("--role", metavar="ROLE", help="A role of that person's. Repeatable.")]
 JsonEvents = Annotated[bool, typer.Option("--json", help="Print events as JSON lines, in place of the answer.")]
 Traceback = Annotated[bool, typer.Option("--traceback", callback=_want_tracebacks, help="Show an error's traceback.")]
 
@@ -73,6 +82,17 @@ def read_pairs(items: Sequence[str] | None, flag: str) -> dict[str, str] | None:
         if pairs.setdefault(key, value) != value:
             raise ConfigError(f"{flag} gives {key!r} two values. Keep one.")
     return pairs or None
+
+
+def one_tenant_or_all(tenant: str | None, all_tenants: bool) -> None:
+    if tenant is not None and all_tenants:
+        raise ConfigError("Give --tenant or --all-tenants, not both.")
+
+
+def read_age(text: str) -> float | None:
+    """The seconds in an age such as 30d, or None if it is not one."""
+    age = re.fullmatch(r"([0-9]{1,8}(?:\.[0-9]+)?)([smhdw])", text)
+    return float(age[1]) * _SECONDS[age[2]] if age else None
 
 
 def read_dependencies(items: Sequence[str] | None, workspace: Path | None = None) -> dict[str, object]:

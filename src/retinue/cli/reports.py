@@ -4,7 +4,7 @@ import io
 import sys
 import time
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import datetime
 from typing import Any
 
@@ -13,10 +13,12 @@ from rich.console import Console
 from rich.text import Text
 
 from retinue.cli.asking import describe
-from retinue.cli.output import Part, answer_text, emit_json, styled, writing_to
-from retinue.core.events import Event, RunStartedEvent
+from retinue.cli.output import Part, answer_text, emit_json, say, styled, writing_to
+from retinue.core.callers import Caller
+from retinue.core.events import Event, InputAnsweredEvent, InputRequestedEvent, RunStartedEvent
 from retinue.core.jsonio import dumps
-from retinue.core.usage import NO_USAGE
+from retinue.core.pauses import Request
+from retinue.core.usage import NO_USAGE, Usage, total
 from retinue.engine.reading.result import RunResult
 from retinue.view.drawing import Drawing
 from retinue.view.text import console_on, dollars, duration, one_line, usage_text
@@ -61,10 +63,11 @@ def _table(header: Sequence[str], rows: Sequence[Sequence[Part]], *, numeric: Se
     return lines
 
 
-def print_runs(results: Sequence[RunResult[Any]]) -> None:
+def print_runs(results: Sequence[RunResult[Any]], *, tenants: bool = False) -> None:
     rows: list[list[Part]] = [
         [
             one_line(result.run_id),
+            *[one_line(result.tenant or "")] * tenants,
             _status(result),
             one_line(result.member, 24),
             _when(result),
@@ -74,11 +77,60 @@ def print_runs(results: Sequence[RunResult[Any]]) -> None:
         for result in results
     ]
     console = _console()
-    lines = _table(["RUN", "STATUS", "MEMBER", "STARTED", "TOKENS", "INPUT"], rows, numeric=[4])
+    lines = _table(
+        ["RUN", *["TENANT"] * tenants, "STATUS", "MEMBER", "STARTED", "TOKENS", "INPUT"], rows, numeric=[4 + tenants]
+    )
     if console.file.isatty():
         for line in lines:
             line.truncate(max(console.width, len(lines[0])), overflow="ellipsis")
     _print(console, Text("\n").join(lines))
+
+
+def print_inbox(results: Sequence[RunResult[Any]], caller: Caller) -> None:
+    blocks = []
+    for result in results:
+        heading = styled(
+            (result.run_id, "bold"), (f" · {one_line(result.user_id or 'no user')} · {_when(result)}", "dim")
+        )
+        mine = [_request(request) for request in result.pending if caller.may_answer(request, result.user_id)]
+        blocks.append(Text("\n").join([heading, *mine]))
+    _print(_console(), Text("\n\n").join(blocks))
+
+
+def print_usage(fields: Sequence[str], sums: Mapping[tuple[str | None, ...], Usage]) -> None:
+    def row(names: Sequence[str | None], used: Usage) -> list[Part]:
+        counts = used.model_calls, used.input_tokens, used.cached_tokens, used.output_tokens
+        cost = (dollars(used.known_cost) or "$0") + ("+?" if used.cost is None else "")
+        return [*("-" if name is None else one_line(name) for name in names), *(f"{n:,}" for n in counts), cost]
+
+    rows, whole = (
+        [row(key, used) for key, used in sums.items()],
+        total(c for used in sums.values() for c in used._charges),
+    )
+    if len(rows) > 1:
+        rows.append(row(["total", *[""] * (len(fields) - 1)], whole))
+    header = [*map(str.upper, fields), "MODEL CALLS", "TOKENS IN", "CACHED", "TOKENS OUT", "COST"]
+    _print(_console(), Text("\n").join(_table(header, rows, numeric=range(len(fields), len(header)))))
+    if whole.cost is None:
+        say(("+? marks calls to a model with no known price, which the cost leaves out.", "dim"))
+
+
+def _request(request: Request) -> Text:
+    return styled(*describe(request), (f"\n  request id: {request.id}", "dim"))
+
+
+def _answers(events: Sequence[Event]) -> list[Text]:
+    """Who answered each request, and when."""
+    asked = {event.request.id: event.request for event in events if isinstance(event, InputRequestedEvent)}
+    lines = []
+    for event in events:
+        if isinstance(event, InputAnsweredEvent) and (event.by or event.arguments is not None):
+            verb = {True: "approved", False: "denied", None: "answered"}[event.approved]
+            about = one_line(asked[event.request_id].tool or asked[event.request_id].question)
+            change = "" if event.arguments is None else f", changed to {one_line(event.arguments)}"
+            when = datetime.fromtimestamp(event.time).strftime("%Y-%m-%d %H:%M:%S")
+            lines.append(styled((f"{when}  ", "dim"), f"{one_line(event.by or 'someone')} {verb} {about}{change}"))
+    return lines
 
 
 def _replay(result: RunResult[Any], events: Sequence[Event]) -> tuple[Tree, float]:
@@ -110,7 +162,13 @@ def print_run_as_json(result: RunResult[Any], events: Sequence[Event]) -> None:
 def print_run(result: RunResult[Any], events: Sequence[Event]) -> None:
     console = _console()
     tree, now = _replay(result, events)
-    facts = {"session": result.session_id, "user": result.user_id, "metadata": result.metadata, "input": result.input}
+    facts = {
+        "tenant": result.tenant,
+        "session": result.session_id,
+        "user": result.user_id,
+        "metadata": result.metadata,
+        "input": result.input,
+    }
     heading = [
         styled(
             (result.run_id, "bold"), "  ", _status(result), (f" · {_when(result)} · {usage_text(result.usage)}", "dim")
@@ -133,6 +191,7 @@ def print_run(result: RunResult[Any], events: Sequence[Event]) -> None:
         heading,
         Drawing(console.width, now, gutter=gutter).lines(tree),
         _table(header, rows, numeric=range(1, 7)) if rows else [],
+        _answers(events),
         _ending(result),
     ]
     _print(console, Text("\n\n").join(Text("\n").join(lines) for lines in sections if lines))
@@ -143,4 +202,4 @@ def _ending(result: RunResult[Any]) -> list[Text]:
         return [styled(answer_text(result.to_dict()["output"]))]
     if result.error is not None:
         return [styled(("Error: ", "bold red"), str(result.error))]
-    return [styled(*describe(request), (f"\n  request id: {request.id}", "dim")) for request in result.pending]
+    return list(map(_request, result.pending))

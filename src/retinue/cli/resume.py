@@ -7,6 +7,7 @@ import typer
 
 from retinue.cli import options
 from retinue.cli.code import exit_if_rejected
+from retinue.core.callers import Caller
 from retinue.core.errors import ConfigError
 
 if TYPE_CHECKING:
@@ -25,6 +26,13 @@ def resume(
     answer: Annotated[
         list[str] | None, typer.Option(metavar="ID=TEXT", help="Answer a question, or give an in-doubt call's result.")
     ] = None,
+    change: Annotated[
+        list[str] | None,
+        typer.Option(metavar="ID=JSON", help="Approve a call with these arguments in place of its own."),
+    ] = None,
+    by: Annotated[str | None, typer.Option(metavar="USER", help="Answer as this person, who goes on record.")] = None,
+    role: options.Roles = None,
+    tenant: options.Tenant = None,
     model: options.ModelName = None,
     db: options.Db = options.DEFAULT_DB,
     dep: options.Dep = None,
@@ -40,18 +48,33 @@ def resume(
     from retinue.cli.output import stdout_kept_clean
     from retinue.cli.target import load_target
 
+    if role and by is None:
+        raise ConfigError("--role goes with --by USER.")
+    caller = None if by is None else Caller(by, tenant=tenant, roles=role or ())
     invocation = Invocation(
-        target=target, db=options.existing_db(db), model=model, deps=dep, workspace=workspace, json=json
+        target=target,
+        db=options.existing_db(db),
+        tenant=tenant,
+        by=caller,
+        model=model,
+        deps=dep,
+        workspace=workspace,
+        json=json,
     )
     with stdout_kept_clean(), invocation.runner(load_target(target)) as runner:
-        stored = runner.get(run_id)
+        stored = runner.get(run_id, tenant=tenant)
         if stored.status == "cancelled":
             raise ConfigError(f"Run {run_id} was cancelled, which is final. `retinue fork` can start from its steps.")
         answers: dict[str, object] = {}
-        for request_id, value in _answers(stored.pending, approve or (), deny or (), answer or ()):
+        for request_id, value in (
+            *_answers(stored.pending, approve or (), deny or (), answer or ()),
+            *_changes(change),
+        ):
             if answers.setdefault(request_id, value) != value:
                 raise ConfigError(f"Request {request_id} has two different answers. Keep one.")
-        stream = runner.resume(run_id, answers=answers, dependencies=invocation.dependencies, stream=True)
+        stream = runner.resume(
+            run_id, tenant=tenant, by=caller, answers=answers, dependencies=invocation.dependencies, stream=True
+        )
         result = settle(runner, follow(stream, invocation), invocation)
     exit_if_rejected(target, result.output)
 
@@ -76,6 +99,19 @@ def _answers(
         yield request_id, outcome(text) if kinds.get(request_id) == "in_doubt" else text
 
 
+def _changes(items: Sequence[str] | None) -> Iterator[tuple[str, object]]:
+    from retinue.core.jsonio import loads
+    from retinue.core.pauses import Approve
+
+    for request_id, text in (options.read_pairs(items, "--change") or {}).items():
+        try:
+            arguments = loads(text)
+        except ValueError:
+            arguments = None
+        _expect(isinstance(arguments, dict), request_id, """needs a JSON object, as in --change 'ID={"amount": 4}'""")
+        yield request_id, Approve(arguments=arguments)
+
+
 def _expect(fits: bool, request_id: str, otherwise: str) -> None:
     if not fits:
         raise ConfigError(f"Request {request_id} {otherwise}.")
@@ -85,6 +121,7 @@ def fork(
     target: options.Target,
     run_id: options.RunId,
     at: Annotated[int, typer.Option(metavar="SEQ", min=0, help="The last event to keep. `retinue show` numbers them.")],
+    tenant: options.Tenant = None,
     model: options.ModelName = None,
     db: options.Db = options.DEFAULT_DB,
     dep: options.Dep = None,
@@ -101,9 +138,9 @@ def fork(
     from retinue.cli.target import load_target
 
     invocation = Invocation(
-        target=target, db=options.existing_db(db), model=model, deps=dep, workspace=workspace, json=json
+        target=target, db=options.existing_db(db), tenant=tenant, model=model, deps=dep, workspace=workspace, json=json
     )
     with stdout_kept_clean(), invocation.runner(load_target(target)) as runner:
-        stream = runner.fork(run_id, at=at, dependencies=invocation.dependencies, stream=True)
+        stream = runner.fork(run_id, at=at, tenant=tenant, dependencies=invocation.dependencies, stream=True)
         result = settle(runner, follow(stream, invocation), invocation)
     exit_if_rejected(target, result.output)

@@ -15,6 +15,7 @@ def run(
     db: options.Db = options.DEFAULT_DB,
     session: options.Session = None,
     user: options.User = None,
+    tenant: options.Tenant = None,
     metadata: options.Metadata = None,
     dep: options.Dep = None,
     workspace: options.Workspace = None,
@@ -34,7 +35,7 @@ def run(
 
     labels = options.read_pairs(metadata, "--metadata")
     files = [File.from_path(path) for path in attach or ()]
-    invocation = Invocation(target=target, db=db, model=model, deps=dep, workspace=workspace, json=json)
+    invocation = Invocation(target=target, db=db, tenant=tenant, model=model, deps=dep, workspace=workspace, json=json)
     member = load_target(target)
     input = options.read_task(task)
     drive(member, [input, *files] if files else input, invocation, session_id=session, user_id=user, metadata=labels)

@@ -105,7 +105,8 @@ class ToolCall:
 
     async def _send(self, replies: dict[str, Json] | None = None, state: str | None = None) -> Any:
         async with self._session.connection() as connection:
-            call = connection.call_tool(self._ctx.root_run_id, self._name, self._arguments, replies, state)
+            run = repr((self._ctx.tenant, self._ctx.root_run_id))  # two tenants' runs may have one id
+            call = connection.call_tool(run, self._name, self._arguments, replies, state)
         return await self._outcome(call)
 
     async def _outcome(self, call: Call) -> Any:
