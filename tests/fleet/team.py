@@ -83,7 +83,7 @@ def doze(ctx: Context) -> str:
             signal.raise_signal(signal.SIGSTOP)
 
     run_id, watching = ctx.root_run_id, ExitStack()
-    watching.enter_context(ctx.tree.store.hub.watch(run_topic(run_id), freeze))
+    watching.enter_context(ctx.db.hub.watch(run_topic(run_id), freeze))
     return "dozing"
 
 

@@ -15,7 +15,7 @@ from serving.hosting import Api, hosted
 from storage.services import cluster, postgres, temporal
 from temporalio.client import Client
 
-from retinue import ConfigError, RetinueError, Runner, events
+from retinue import Caller, ConfigError, RetinueError, Runner, events
 from retinue.server import create_app
 from retinue.temporal import Temporal, Worker
 from retinue.temporal.delivery import Delivery
@@ -70,6 +70,18 @@ def test_a_killed_workers_runs_finish_on_the_survivor(fleet):
         result = fleet.runner.wait(run_id)
         assert (result.output, result.usage.model_calls) == (DONE, 6)
         assert fleet.ledger(run_id) == [("reserve", dead), ("wait", dead), ("wait", alive), ("ship", alive)]
+
+
+def test_two_tenants_runs_with_one_id_are_two_workflows_and_answers_reach_each(fleet, work_here):
+    for tenant in ("acme", "bölt"):
+        fleet.runner.start("refund", run_id="r", session_id="s", user_id="ada", tenant=tenant)
+    work_here()
+    for tenant, answer in [("acme", True), ("bölt", False)]:
+        (request,) = fleet.runner.wait("r", tenant=tenant).pending
+        fleet.runner.resume("r", answers={request.id: answer}, by=Caller("ada", tenant=tenant), background=True)
+        assert fleet.runner.wait("r", tenant=tenant).output == DONE
+        assert fleet.runner.usage(tenant=tenant).model_calls == 4
+    assert fleet.calls("r") == ["refund"]
 
 
 def test_a_frozen_worker_that_wakes_writes_nothing(fleet):

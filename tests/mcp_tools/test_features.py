@@ -41,8 +41,10 @@ def test_the_servers_instructions_follow_the_agents_unless_they_are_turned_off(d
 
 
 def test_a_call_that_asks_nothing_adds_no_step_even_after_an_approval(depot):
-    with Runner(agent_with(MCPServer(url=depot.url, requires_approval=True), call("dump", size=1), "done")) as runner:
+    server = MCPServer(url=depot.url, requires_approval=True, approvers=["clerk"])
+    with Runner(agent_with(server, call("dump", size=1), "done")) as runner:
         paused = runner.run("go")
+        assert paused.pending[0].approvers == ("clerk",)
         runner.resume(paused.run_id, answers={paused.pending[0].id: True})
         assert not [event for event in runner.events(paused.run_id) if event.type == "step_started"]
 

@@ -125,6 +125,11 @@ async def finish(tree, runner, step):
     raise AssertionError("the run never ends")
 
 
+async def check_ledger(runner, result):
+    """Promise 6: whatever happened to the run, each call that it paid for is entered once."""
+    assert (await runner.usage_async()).total_tokens == result.usage.total_tokens
+
+
 async def after(step, check):
     try:
         await step
@@ -158,6 +163,8 @@ async def crash_everywhere(seed, most):
         runner = runner_for(tree, DyingStore(cut))
         try:
             result = await check_all(tree, runner, runner.run_async("go", **RUN))
+            if cut % 4 == 0:  # a store in memory makes its tables for this, which would double the time of each cut
+                await check_ledger(runner, result)
             assert result.status == expected.status
             assert result.to_dict()["output"] == expected.to_dict()["output"]
         except Exception as error:

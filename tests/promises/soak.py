@@ -14,7 +14,16 @@ import threading
 from pathlib import Path
 from unittest import mock
 
-from promises.checks import FINISHED, RUN, after, check_all, check_not_repeated, crash_everywhere, runner_for
+from promises.checks import (
+    FINISHED,
+    RUN,
+    after,
+    check_all,
+    check_ledger,
+    check_not_repeated,
+    crash_everywhere,
+    runner_for,
+)
 from promises.trees import Tree
 
 from retinue import NotFoundError, RunError
@@ -69,7 +78,7 @@ async def recover(seed, folder):
                 }
                 before = len(tree.work)
                 step = after(runner.resume_async("r"), lambda: check_not_repeated(tree.work[before:], done))
-                await check_all(tree, runner, step)
+                await check_ledger(runner, await check_all(tree, runner, step))
                 return True
     return False
 

@@ -19,10 +19,11 @@ from retinue import (
     Tool,
     ask_user,
     tool,
+    workflow,
 )
 from retinue.core.errors import OutcomeUnknownError
-from retinue.testing import call
-from retinue.tools import Toolset
+from retinue.testing import call, replay
+from retinue.tools import OpenAPI, Toolset
 
 
 def answers_of(runner, run):
@@ -177,6 +178,48 @@ def test_approvers_that_would_guard_nothing_are_refused(options):
         tool(**{"requires_approval": True, **options})(send.function)
 
 
+def test_a_member_and_an_api_take_approvers_too(opened):
+    document = {"openapi": "3.1.0", "paths": {"/refunds": {"post": {"operationId": "refund"}}}}
+    api = OpenAPI(document, base_url="http://127.0.0.1:1", requires_approval=True, approvers=["cfo"])
+    tools = [api, billing([]).as_tool(approvers=["manager"])]
+    desk = Agent(name="desk", tools=tools, model=calling(call("refund"), call("ask_billing", task="Pay")))
+    assert {r.tool: r.approvers for r in opened(desk).run("Go").pending} == {
+        "refund": ("cfo",),
+        "ask_billing": ("manager",),
+    }
+
+
+def test_a_run_with_changed_arguments_can_be_replayed(opened):
+    runner = opened(billing(paid := [], approvers=["manager"]))
+    paused = runner.run("Refund me", **HERS)
+    done = runner.resume(paused.run_id, answers=answering(paused, Approve(arguments={"amount": 4})), by=MANAGER)
+    assert (replay(runner, done.run_id, tenant="acme").output, paid) == (done.output, [("acme", 4)])
+
+
+def test_changed_arguments_that_only_the_running_tool_can_refuse_do_not_run_it(opened):
+    class Bank(Toolset):
+        async def tools(self, ctx):
+            return [send]
+
+    runner = opened(Agent(name="desk", tools=[Bank()], model=calling(call("send", transfer={"amount": 2}))))
+    paused = runner.run("Pay")
+    odd = Approve(arguments={"transfer": {"amount": 3}})
+    assert "it must be even" in runner.resume(paused.run_id, answers=answering(paused, odd)).output
+
+
+@pytest.mark.parametrize("reply", [float("nan"), (1, {2: b"\xff"}), "\ud800\0", 2**70], ids=ascii)
+def test_an_answer_of_any_kind_is_not_taken_for_a_different_one(opened, file, reply):
+    @workflow
+    async def form(ctx, text: str) -> str:
+        return ascii(await ctx.ask("Well?"))
+
+    runner = opened(form, db=file)
+    paused = runner.run("Hi")
+    assert [runner.resume(paused.run_id, answers=answering(paused, reply)).output for _ in range(2)] == [
+        ascii(reply)
+    ] * 2
+
+
 def three_payments(paid, working, go):
     @tool(requires_approval=True)
     async def pay(number: int) -> str:
@@ -208,8 +251,6 @@ def test_answers_that_come_while_the_run_is_busy_are_all_heeded(opened, shared_d
                 await first.resume_async("r", answers={ids[2]: True}, by=ADA)
         go.set()
         await asyncio.gather(*late)
-        for runner in others:
-            await runner.close_async()
         assert (await first.wait_async("r", **HERS)).status == "completed"
         assert sorted(paid) == [0, 1]
 

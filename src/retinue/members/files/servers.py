@@ -31,7 +31,7 @@ def _config(name: str, entry: Setting) -> dict[str, Any]:
             config[key] = value.number()
         elif folded(key) in ("trusted", "requiresapproval") and value.is_flag:
             config["trusted" if folded(key) == "trusted" else "requires_approval"] = value.flag()
-        elif folded(key) in ("include", "exclude", "requiresapproval"):
+        elif folded(key) in ("include", "exclude", "requiresapproval", "approvers"):
             config["requires_approval" if "approval" in folded(key) else key] = [item.text() for item in value.items()]
         elif not value.is_empty:
             config[key] = value.plain()

@@ -15,7 +15,7 @@ from retinue.core.errors import ConfigError
 from retinue.textfiles.decoding import read_text
 
 _OPTIONS = ("command", "args", "env", "cwd", "url", "headers", "oauth", "timeout", "max_result_bytes")
-_POLICIES = ("include", "exclude", "prefix", "requires_approval", "trusted", "per_user")
+_POLICIES = ("include", "exclude", "prefix", "requires_approval", "approvers", "trusted", "per_user")
 _FEATURES = ("resources", "prompts", "instructions", "elicitation")
 _FLAGS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 _ALIASES = {

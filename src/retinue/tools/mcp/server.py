@@ -20,6 +20,7 @@ from retinue.tools.mcp.endpoint import Endpoint
 from retinue.tools.mcp.oauth import oauth_for
 from retinue.tools.mcp.options import Predicate, Selection, flag, table, text, texts
 from retinue.tools.mcp.pool import Pool, Session
+from retinue.tools.options import as_approvers
 from retinue.tools.toolset import Toolset
 
 if TYPE_CHECKING:
@@ -41,6 +42,7 @@ class MCPServer(Toolset):
         per_user: Whether each user has a session of their own. They always do at a `url` with credentials.
         include: The server's own tool names, in which `*` is a wildcard. So is `exclude`.
         requires_approval: True, a list like `include`, or a function of `(ctx, call)`.
+        approvers: The roles that may approve those calls.
         trusted: Believe the server's read-only and idempotent hints.
         resources: Give the agent `list_resources` and `read_resource`.
         prompts: Give the agent `list_prompts` and `get_prompt`.
@@ -67,6 +69,7 @@ class MCPServer(Toolset):
         exclude: Collection[str] | None = None,
         prefix: str | None = None,
         requires_approval: bool | Collection[str] | Predicate = False,
+        approvers: Collection[str] = (),
         trusted: bool = False,
         resources: bool = False,
         prompts: bool = False,
@@ -102,6 +105,7 @@ class MCPServer(Toolset):
         )
         self._per_user = flag(per_user, "per_user") or bool(functions) or self._endpoint.has_credentials
         self._selection = Selection(include, exclude, requires_approval)
+        self._approvers = as_approvers("An MCPServer", approvers, requires_approval)
         self._prefix = text(prefix or "", "prefix")
         self._trusted = flag(trusted, "trusted")
         self._has_instructions = flag(instructions, "instructions")
@@ -198,7 +202,7 @@ class MCPServer(Toolset):
             if not selection.excludes(kind):
                 name = f"{name}_mcp" if any(tool.name == name for tool in tools) else name
                 tool = library.tool(kind, name, self.name, self._session)
-                tools.append(replace(tool, requires_approval=selection.approval(kind)))
+                tools.append(replace(tool, requires_approval=selection.approval(kind), approvers=self._approvers))
         return tools
 
     def _tool(self, remote: "types.Tool", name: str) -> Tool:
@@ -214,6 +218,7 @@ class MCPServer(Toolset):
             parse=convert.sendable,
             invoke=call,
             requires_approval=self._selection.approval(remote.name),
+            approvers=self._approvers,
             read_only=bool(hints and hints.read_only_hint),
             idempotent=idempotent,
         )
