@@ -60,7 +60,7 @@ def test_a_wrong_answer_is_refused_and_changes_nothing(api):
     for answers in ({"nothing": True}, {run["pending"][0]["id"]: "yes"}):
         response = api.post(f"/v1/runs/{run['run_id']}/resume", json={"answers": answers})
         assert refusal(response) == (422, "invalid_request")
-    assert 'true, false or {"deny": "why"}' in response.json()["error"]["message"]
+    assert 'true, false, {"deny": "why"} or' in response.json()["error"]["message"]
     assert api.settled(run["run_id"])["pending"] == run["pending"]
 
 

@@ -1,6 +1,7 @@
 """The server as one request's caller may use it. Routes and protocols reach runs through this alone.
 
-It keeps a caller to their own tenant and their own runs, and leaves out what the server hides from them.
+It keeps a caller to their tenant, and in it to their own runs and those that they approve. An admin has them all. It
+also leaves out what the server hides.
 """
 
 import asyncio
@@ -10,14 +11,16 @@ from typing import Annotated, Any, cast
 
 from fastapi import Depends, Request
 
-from retinue.core.callers import Caller
+from retinue.core.callers import ADMIN, Caller
 from retinue.core.errors import ForbiddenError, NotFoundError
-from retinue.core.events import Event
+from retinue.core.events import Event, InputRequestedEvent
 from retinue.core.messages import Message, ModelRequest
-from retinue.core.pauses import Deny, Outcome
+from retinue.core.pauses import Request as Pending
+from retinue.engine.reading.inbox import check_visible, inbox_of
 from retinue.engine.reading.result import RunResult
 from retinue.engine.reading.scope import Scope
 from retinue.engine.runner import Runner, new_run_id, service_of
+from retinue.server.answers import read_answers
 from retinue.server.ids import as_given, existing_id, stored_id
 from retinue.server.problems import invalid
 from retinue.server.service import Service
@@ -26,9 +29,7 @@ from retinue.stores.base import RunRow, SessionRow
 from retinue.stores.keys import key_of
 
 CLIENT = "retinue.client"  # its key in a request's ASGI scope
-ADMIN = "admin"
 _ID_FIELDS = ("run_id", "parent_run_id", "root_run_id", "session_id", "forked_from")
-_DECISIONS = {"approval": 'true, false or {"deny": "why"}', "in_doubt": 'true, false or {"outcome": result}'}
 
 Run = RunResult[Any]
 
@@ -45,9 +46,11 @@ class Client:
         self.user_id = caller.user_id if caller else None
         self.tenant = caller.tenant if caller else tenant
         self.is_admin = caller is None or ADMIN in caller.roles
+        self.sees_others = caller is None or bool(caller.roles)
         self.visibility = EVERYTHING if self.is_admin else service.visibility
         self.started: str | None = None  # the run that this request started, for the log
         self._runner = service.runner
+        self._reader = service_of(service.runner).reader
 
     @property
     def own(self) -> dict[str, Any]:
@@ -81,25 +84,46 @@ class Client:
     def public(self, item: Run | Event) -> dict[str, Any]:
         """A run or an event that this client gave, as JSON."""
         data = item.to_dict() if isinstance(item, Event) else self.visibility.run_json(item)
+        if not isinstance(item, Event):
+            for shown, request in zip(data["pending"], item.pending, strict=True):
+                shown["may_answer"] = self._may_answer(request, item.user_id)
         if self.user_id is not None and item.user_id == self.user_id:
             data.update({name: as_given(data[name]) for name in _ID_FIELDS if data.get(name)})
         return data
 
-    async def get(self, run_id: str) -> Run:
-        return self.visibility.run(await self._runner.get_async(run_id, **self.scope))
+    def _may_answer(self, request: Pending, owner: str | None) -> bool:
+        return self.caller is None or self.caller.may_answer(request, owner)
 
     async def check(self, run_id: str) -> RunRow:
         """Raises NotFoundError as `get` does, without the cost of reading a running run's journal."""
-        return await service_of(self._runner).reader.find(run_id, Scope(**self.scope))
+        row = await self._reader.find(run_id, Scope(self.tenant, None if self.sees_others else self.user_id))
+        if self.caller:
+            await check_visible(self._reader, row, self.caller)
+        return row
+
+    async def _reading(self, run_id: str) -> dict[str, Any]:
+        """As `scope`, but it also covers this run if the caller is one of its approvers."""
+        if self.sees_others and not self.is_admin:
+            return {"tenant": self.tenant, "user_id": (await self.check(run_id)).user_id}
+        return self.scope
+
+    async def _managing(self, run_id: str) -> dict[str, Any]:
+        """`scope`. An approver can see the run, so they are told that they may not manage it."""
+        if await self._reading(run_id) != self.scope:
+            raise ForbiddenError("Only the run's own user or an admin may do that.")
+        return self.scope
+
+    async def get(self, run_id: str) -> Run:
+        return self.visibility.run(await self._runner.get_async(run_id, **await self._reading(run_id)))
 
     async def wait(self, run_id: str, seconds: float | None = None) -> Run:
         """The run once it has stopped, or as it is when the time is up or the server stops."""
         if seconds != 0:
-            runner = await self._runner_of(run_id)
+            runner, scope = await self._runner_of(run_id), await self._reading(run_id)
             with suppress(TimeoutError):
                 async with asyncio.timeout(seconds) as timeout:
                     with self.service.on_stop(lambda: None if timeout.expired() else timeout.reschedule(0)):
-                        return self.visibility.run(await runner.wait_async(run_id, **self.scope))
+                        return self.visibility.run(await runner.wait_async(run_id, **scope))
         return await self.get(run_id)
 
     async def runs(self, *, user_id: str | None = None, **filters: Any) -> list[Run]:
@@ -109,26 +133,37 @@ class Client:
         scope = self.scope if user_id is None else {**self.scope, "user_id": user_id}
         return list(map(self.visibility.run, await self._runner.runs_async(**scope, **filters)))
 
+    async def inbox(self, before: str | None, limit: int) -> list[Run]:
+        """The paused runs with a request that the caller may answer."""
+        position = None if before is None else (await self.check(before)).position
+        found = await inbox_of(self._reader, self.caller or Scope(self.tenant), position, limit)
+        return list(map(self.visibility.run, found))
+
     async def events(self, run_id: str) -> list[Event]:
-        stored = await self._runner.events_async(run_id, **self.scope)
+        stored = await self._runner.events_async(run_id, **await self._reading(run_id))
         return [shown for event in stored if (shown := self.visibility.event(event))]
 
     async def follow(self, run_id: str, after: int = 0) -> AsyncGenerator[Event, None]:
-        events = (await self._runner_of(run_id)).follow_async(run_id, after=after, **self.scope)
+        events = (await self._runner_of(run_id)).follow_async(run_id, after=after, **await self._reading(run_id))
         async with aclosing(cast("AsyncGenerator[Event, None]", events)) as followed:
             async for event in followed:
                 if shown := self.visibility.event(event):
                     yield shown
 
     async def history(self, session_id: str, offset: int = 0, limit: int | None = None) -> list[Message]:
-        messages = await self._runner.history_async(session_id, offset=offset, limit=limit, **self.scope)
+        scope = self.scope
+        # An approver reads the conversation for as long as the run is open, and not what is said after it.
+        if self.sees_others and (session := await self._session_row(session_id)) and session.open_run:
+            with suppress(NotFoundError):
+                scope = await self._reading(session.open_run)
+        messages = await self._runner.history_async(session_id, offset=offset, limit=limit, **scope)
         return list(map(self.visibility.message, messages))
 
     async def request_sent(self, run_id: str, seq: int) -> ModelRequest:
         run = await self.get(run_id)
         if self.visibility.hidden:  # a hook may have put anything in it
             raise ForbiddenError("On this server, only an admin may read what a model was sent.")
-        return await service_of(self._runner).reader.request_sent(run.run_id, seq, Scope(run.tenant))
+        return await self._reader.request_sent(run.run_id, seq, Scope(run.tenant))
 
     async def has_session(self, given: str) -> bool:
         """Whether the caller has a session with this id, as given."""
@@ -178,23 +213,33 @@ class Client:
 
     async def resume(self, run: Run, answers: Mapping[str, Any], **options: Any) -> Run:
         """`answers` are JSON, as `POST /v1/runs/{id}/resume` takes them."""
-        kinds = {request.id: request.kind for request in run.pending}
-        answers = {id: _answer(id, kinds.get(id), value) for id, value in answers.items()}
+        requests = run.pending
+        if answers.keys() - {request.id for request in requests}:  # a run lists them only while it is paused
+            events = await self._runner.events_async(run.run_id, tenant=self.tenant)
+            requests = [event.request for event in events if isinstance(event, InputRequestedEvent)]
+        answers = read_answers(answers, requests)
         runner = self.service.runner_of(run.member)
         self.service.admit()
         with self.service.handing_over():
-            resumed = await runner.resume_async(run.run_id, answers=answers, background=True, **options, **self.scope)
+            resumed = await runner.resume_async(
+                run.run_id, answers=answers, background=True, tenant=self.tenant, by=self.caller, **options
+            )
             return self.visibility.run(resumed)
         return await self.get(run.run_id)
 
     async def send(self, run_id: str, text: str) -> None:
-        await (await self._runner_of(run_id)).send_async(run_id, text, **self.own)
+        row = await self.check(run_id)
+        if self.user_id not in (None, row.user_id):
+            raise ForbiddenError("Only the run's own user may send it a message.")
+        await self.service.runner_of(row.member).send_async(run_id, text, **self.own)
 
     async def cancel(self, run_id: str) -> Run:
-        return self.visibility.run(await (await self._runner_of(run_id)).cancel_async(run_id, **self.scope))
+        return self.visibility.run(
+            await (await self._runner_of(run_id)).cancel_async(run_id, **await self._managing(run_id))
+        )
 
     async def delete(self, run_id: str) -> None:
-        await (await self._runner_of(run_id)).delete_async(run_id, **self.scope)
+        await (await self._runner_of(run_id)).delete_async(run_id, **await self._managing(run_id))
 
     async def delete_session(self, session_id: str) -> None:
         await self._runner.delete_async(session_id=session_id, **self.scope)
@@ -204,18 +249,6 @@ class Client:
         if len(self.service.runners) == 1:
             return self._runner
         return self.service.runner_of((await self.check(run_id)).member)
-
-
-def _answer(id: str, kind: str | None, value: Any) -> Any:
-    """A JSON answer as the runner takes it. `kind` is None for a request that is not open, which the runner judges."""
-    match kind, value:
-        case "approval" | None, {"deny": str(reason), **rest} if not rest:
-            return Deny(reason)
-        case "in_doubt" | None, {"outcome": result, **rest} if not rest:
-            return Outcome(result)
-        case "approval" | "in_doubt", _ if not isinstance(value, bool):
-            raise invalid(f"answers: The {kind} request {id!r} takes {_DECISIONS[kind]}.")
-    return value
 
 
 async def _current_client(request: Request) -> Client:

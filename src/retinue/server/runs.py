@@ -9,7 +9,7 @@ from fastapi import APIRouter, Depends, Header, Path, Query, Response
 from retinue.core.events import TRANSIENT, public_json
 from retinue.core.messages import Message
 from retinue.server import schemas
-from retinue.server.client import CurrentClient
+from retinue.server.client import Client, CurrentClient, Run
 from retinue.server.gate import parse_json
 from retinue.server.problems import Json, invalid
 from retinue.server.sse import DESCRIPTION, EventStream, frame
@@ -23,6 +23,8 @@ _A_RUN: dict[str, Any] = {"response_model": schemas.Run, "response_description":
 
 
 Owner = Annotated[str | None, schemas.text_query("Whose id it is, if it is another user's and you have one like it.")]
+PageStart = Annotated[str | None, schemas.text_query("The `next` of the previous page.")]
+PageSize = Annotated[int, Query(ge=1, le=500)]
 
 
 async def _stored_run_id(client: CurrentClient, run_id: str, user_id: Owner = None) -> str:
@@ -60,10 +62,10 @@ async def list_runs(
     has_feedback: bool | None = None,
     min_score: Annotated[float | None, Query(ge=0, le=1, description="Of its feedback.")] = None,
     max_score: Annotated[float | None, Query(ge=0, le=1, description="Of its feedback.")] = None,
-    before: Annotated[str | None, schemas.text_query("The `next` of the previous page.")] = None,
-    limit: Annotated[int, Query(ge=1, le=500)] = 50,
+    before: PageStart = None,
+    limit: PageSize = 50,
 ) -> Json:
-    """Newest first. `status=paused` is an inbox of the requests that wait for a person."""
+    """Your own runs, or for an admin the tenant's, newest first."""
     found = await client.runs(
         user_id=user_id,
         session_id=session_id and await client.find_session(session_id, user_id),
@@ -74,14 +76,28 @@ async def list_runs(
         min_score=min_score,
         max_score=max_score,
         metadata=_wanted_metadata(metadata or []),
-        before=(before if client.is_admin else await client.run_id(before)) if before else None,
+        before=await _page_start(client, before),
         limit=limit + 1,
     )
+    return _page(client, found, limit)
+
+
+@router.get("/inbox", summary="List what waits for you", response_model=schemas.RunPage, tags=["Runs"])
+async def list_inbox(client: CurrentClient, before: PageStart = None, limit: PageSize = 50) -> Json:
+    """The paused runs with a request that you may answer, whoever they belong to, newest first."""
+    return _page(client, await client.inbox(await _page_start(client, before), limit + 1), limit)
+
+
+def _page(client: Client, found: list[Run], limit: int) -> Json:
     runs = [client.public(run) for run in found[:limit]]
     if len(found) <= limit:
         return Json({"runs": runs, "next": None})
-    # An admin's list can hold one id twice, from two users, so its place is marked by the stored id.
-    return Json({"runs": runs, "next": found[limit - 1].run_id if client.is_admin else runs[-1]["run_id"]})
+    # A list of several users' runs can hold one id twice, so a place in it is marked by the stored id.
+    return Json({"runs": runs, "next": found[limit - 1].run_id if client.sees_others else runs[-1]["run_id"]})
+
+
+async def _page_start(client: Client, before: str | None) -> str | None:
+    return (before if client.sees_others else await client.run_id(before)) if before else None
 
 
 def _wanted_metadata(terms: list[str]) -> dict[str, Any] | None:
@@ -142,7 +158,7 @@ def _public_message(message: Message) -> dict[str, Any]:
 
 @router.post(f"{_RUN}/resume", status_code=202, summary="Answer or resume", **_A_RUN)
 async def resume_run(client: CurrentClient, run_id: RunId, body: schemas.Answers | None = None) -> Json:
-    """Stores any answers and goes on with a paused or failed run. Answering a part of `pending` is fine."""
+    """Stores any answers and goes on with a paused or failed run. A part of `pending` will do, at any time."""
     run = await client.get(run_id)
     return Json(client.public(await client.resume(run, body.answers if body else {})), 202)
 

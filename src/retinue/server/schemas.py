@@ -38,7 +38,8 @@ class NewRun(_Closed):
 class Answers(_Closed):
     answers: dict[str, Any] = Field(
         default_factory=dict,
-        description='By request id. An approval takes `true`, `false` or `{"deny": "why"}`. A question takes the '
+        description='By request id. An approval takes `true`, `false`, `{"deny": "why"}`, or '
+        '`{"arguments": {...}}` to approve a changed call. A question takes the '
         'reply. A call in doubt takes `true` (run it again), `false` (leave it unknown) or `{"outcome": result}`.',
     )
 
@@ -66,6 +67,8 @@ class PendingRequest(BaseModel):
     tool: str | None
     arguments: dict[str, Any] | None
     question: str | None
+    approvers: list[str] = Field(description="The roles that may answer. With none, the run's user or an admin may.")
+    may_answer: bool = Field(description="Whether you may.")
 
 
 class Cause(BaseModel):

@@ -9,6 +9,7 @@ from retinue.engine.format.records import read_outcome
 from retinue.engine.options import check_count
 from retinue.engine.reading.reader import RunReader, no_run
 from retinue.engine.reading.result import RunResult
+from retinue.engine.reading.scope import Scope
 from retinue.stores.base import RunFilter, RunRow
 
 _PAGE = 100
@@ -26,11 +27,12 @@ async def check_visible(reader: RunReader, row: RunRow, caller: Caller, answerin
         raise no_run(row.run_id)
 
 
-async def inbox_of(reader: RunReader, caller: Caller, before: int | None, limit: int) -> list[RunResult[Any]]:
+async def inbox_of(reader: RunReader, caller: Caller | Scope, before: int | None, limit: int) -> list[RunResult[Any]]:
+    """A `Scope` stands for trusted code, which may answer any request in its tenant."""
     check_count("limit", limit)
-    sources: list[dict[str, Any]] = (
-        [{}] if ADMIN in caller.roles else [{"user_id": caller.user_id}, {"approvers": caller.roles}]
-    )
+    sources: list[dict[str, Any]] = [{}]
+    if isinstance(caller, Caller) and ADMIN not in caller.roles:
+        sources = [{"user_id": caller.user_id}, {"approvers": caller.roles}]
     found: dict[int, RunRow] = {}
     for source in sources:
         where = RunFilter(tenant=caller.tenant, statuses=("paused",), before=before, **source)
@@ -38,11 +40,14 @@ async def inbox_of(reader: RunReader, caller: Caller, before: int | None, limit:
     return [await reader.result_of(found[position]) for position in sorted(found, reverse=True)[:limit]]
 
 
-async def _answerable(reader: RunReader, where: RunFilter, caller: Caller, limit: int) -> list[RunRow]:
+async def _answerable(reader: RunReader, where: RunFilter, caller: Caller | Scope, limit: int) -> list[RunRow]:
     found: list[RunRow] = []
     while len(found) < limit and (page := await reader.store.runs(where, _PAGE)):
         for row in page:
-            if any(caller.may_answer(request, row.user_id) for request in read_outcome(row.outcome).pending):
+            if any(
+                isinstance(caller, Scope) or caller.may_answer(r, row.user_id)
+                for r in read_outcome(row.outcome).pending
+            ):
                 found.append(row)
         where.before = page[-1].position
     return found
