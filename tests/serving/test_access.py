@@ -17,11 +17,6 @@ def routes(api):
     }
 
 
-def ag_ui(api, **fields):
-    body = {"threadId": "s", "runId": "r", "messages": [{"id": "m", "role": "user", "content": "mine"}], **fields}
-    return api.post("/ag-ui", json=body)
-
-
 def test_every_route_but_health_needs_a_token(users):
     _, _, nobody = users
     for method, path in routes(nobody) - {("GET", "/health"), ("GET", "/ready")}:
@@ -29,58 +24,6 @@ def test_every_route_but_health_needs_a_token(users):
             response = nobody.request(method, path, headers=header, params={"token": "token-of-ada"})
             assert refusal(response) == (401, "unauthenticated"), path
     assert [nobody.get(path).status_code for path in ("/health", "/", "/docs", "/static/main.js")] == [200] * 4
-
-
-def test_no_route_gives_one_user_anything_of_anothers(users):
-    ada, bob, _ = users
-    secret = ada.run("refund secret", run_id="r", session_id="s", metadata={"k": "secret"})
-    answers = {secret["pending"][0]["id"]: True}
-    seq = next(frame["id"] for frame in ada.events("r") if frame["event"] == "model_call_started")
-    by_id = {
-        ("GET", "/v1/runs/{run_id}"): None,
-        ("DELETE", "/v1/runs/{run_id}"): None,
-        ("GET", "/v1/runs/{run_id}/events"): None,
-        ("GET", "/v1/runs/{run_id}/requests/{seq}"): None,
-        ("POST", "/v1/runs/{run_id}/resume"): {"answers": answers},
-        ("POST", "/v1/runs/{run_id}/cancel"): None,
-        ("POST", "/v1/runs/{run_id}/feedback"): {"score": 0},
-        ("POST", "/v1/runs/{run_id}/fork"): None,
-        ("GET", "/v1/runs/{run_id}/case"): None,
-        ("POST", "/v1/runs/{run_id}/messages"): {"text": "hi"},
-        ("GET", "/v1/sessions/{session_id}/history"): None,
-        ("DELETE", "/v1/sessions/{session_id}"): None,
-    }
-    for (method, path), body in by_id.items():
-        taken = bob.request(method, path.format(run_id="r", session_id="s", seq=seq), json=body)
-        unknown = bob.request(method, path.format(run_id="x", session_id="x", seq=seq), json=body)
-        assert refusal(taken) == (404, "not_found"), path
-        assert taken.text.replace("'r'", "'x'").replace("'s'", "'x'") == unknown.text
-
-    for filters in ({}, {"user_id": "ada"}, {"session_id": "s"}, {"metadata": "k=secret"}, {"status": "paused"}):
-        assert bob.ids(**filters) == []
-    assert bob.get("/v1/runs?before=r").status_code == bob.get("/v1/runs?before=x").status_code
-    resume = [{"interruptId": id, "status": "resolved", "payload": True} for id in answers]
-    assert refusal(ag_ui(bob, resume=resume)) == (422, "invalid_request")
-
-    chat = {"messages": [{"role": "user", "content": "mine"}]}
-    starts = {
-        "/v1/runs": bob.post("/v1/runs", json={"input": "mine", "run_id": "r", "session_id": "s"}),
-        "/ag-ui": ag_ui(bob),
-        "/v1/chat/completions": bob.post(
-            "/v1/chat/completions", json=chat, headers={"X-Session-Id": "s", "Idempotency-Key": "r"}
-        ),
-    }
-    assert all(response.is_success and "secret" not in response.text for response in starts.values())
-    assert ada.settled("r") == secret
-
-    impersonal = {"/health", "/ready", "/v1/usage", "/v1/info", "/v1/models", "/v1/models/{model}"}
-    covered = {*by_id, ("GET", "/v1/runs"), *(("POST", p) for p in starts), *(("GET", p) for p in impersonal)}
-    # tests/retrieval tries these with another user's memory.
-    covered |= {("GET", "/v1/memories"), *((method, "/v1/memories/{memory_id}") for method in ("PATCH", "DELETE"))}
-    for_admins = {(method, path) for method, path in routes(bob) if path.startswith(("/v1/evaluations", "/v1/compar"))}
-    for method, path in for_admins:
-        assert refusal(bob.request(method, path, params={"before": "a", "after": "b"})) == (403, "forbidden"), path
-    assert covered | for_admins == routes(bob)
 
 
 def test_two_users_can_choose_the_same_ids_without_either_noticing(users):

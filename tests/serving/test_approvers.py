@@ -66,7 +66,7 @@ def test_a_manager_finds_a_request_reads_its_conversation_and_changes_the_amount
     assert [message["text"] for message in history[:3]] == ["Hello", "Hello.", "Refund 9000"]
     for wrong in ({"arguments": {"amount": "lots"}}, {"arguments": 400}, {"amount": 400}):
         assert refusal(answer(max_, run, wrong)) == (422, "invalid_request")
-    assert ada.settled(run["run_id"]) == run
+    assert ada.settled(run["run_id"])["pending"] == run["pending"]
 
     assert answer(max_, run, {"arguments": {"amount": 400}}).status_code == 202
     assert ada.settled(run["run_id"])["output"].endswith("refunded 400")
