@@ -20,12 +20,9 @@ def server():
 
 
 def openai(request):
-    from openai.types import CreateEmbeddingResponse
-
     texts = request.body["input"]
     rows = [{"object": "embedding", "index": at, "embedding": row} for at, row in enumerate(Topics()(texts))]
-    reply = {"object": "list", "model": "m", "data": rows[::-1], "usage": {"prompt_tokens": 100, "total_tokens": 100}}
-    return CreateEmbeddingResponse.model_validate(reply).model_dump()
+    return {"object": "list", "model": "m", "data": rows[::-1], "usage": {"prompt_tokens": 100, "total_tokens": 100}}
 
 
 def gemini(request):

@@ -165,7 +165,8 @@ def test_only_what_changed_is_indexed_and_embedded_again(docs, vector_db):
     assert [hit.text for hit in knowledge.search("vehicle money")] == ["# Fleet\nA truck."]
 
 
-def test_two_folders_in_one_database_stay_apart(docs, db):
+def test_two_folders_in_one_database_stay_apart(docs, tmp_path):
+    db = tmp_path / "index.db"
     staff, public = docs({"a.md": "Salary bands."}, "staff/docs"), docs({"a.md": "Salary jobs."}, "public/docs")
     assert [hit.text for hit in Knowledge(staff, db=db).search("salary")] == ["Salary bands."]
     assert [hit.text for hit in Knowledge(public, public / "a.md", db=db).search("salary")] == ["Salary jobs."]
@@ -184,13 +185,13 @@ def test_a_changed_embedder_is_noticed_and_vectors_are_never_mixed(vector_db, ca
     assert new.search("puppy") == []
 
 
-def test_indexing_that_was_cut_short_is_finished_by_the_next_search(db):
+def test_indexing_that_was_cut_short_is_finished_by_the_next_search():
     def failing(texts):
         if "A dog." in texts and not failing.mended:
             raise OSError("down")
         return Topics()(texts)
 
-    failing.mended, knowledge = False, Knowledge(db=db, embedder=failing)
+    failing.mended, knowledge = False, Knowledge(embedder=failing)
     with pytest.raises(OSError, match="down"):
         knowledge.add("A dog.", id="dog")
     failing.mended = True

@@ -92,8 +92,8 @@ def test_an_operator_corrects_and_deletes_and_a_recall_follows(any_db):
         assert desk.ask("truck") == []
 
 
-def test_a_changed_embedder_embeds_the_memories_again(db):
-    with Desk(db, embedder=Topics()) as desk:
+def test_a_changed_embedder_embeds_the_memories_again(tmp_path):
+    with Desk(db := tmp_path / "runs.db", embedder=Topics()) as desk:
         desk.tell("Has a dog.")
         desk.tell("Has a car.")
     with Desk(db, embedder=(embedder := Topics(shift=1))) as desk:
@@ -115,9 +115,9 @@ def test_a_run_with_no_user_has_no_memory_and_says_so(caplog):
     assert "no user_id" in caplog.text
 
 
-def test_the_limits_are_told_to_the_model(any_db, monkeypatch):
+def test_the_limits_are_told_to_the_model(db, monkeypatch):
     monkeypatch.setattr("retinue.stores.retrieval.memories.MOST_MEMORIES", 1)
-    with Desk(any_db) as desk:
+    with Desk(db) as desk:
         assert "2,000 characters" in desk.tell("x" * 2_001).output and "some text" in desk.tell(" ").output
         desk.tell("One.")
         assert "Forget some" in desk.tell("Two.").output
@@ -145,9 +145,9 @@ def extractor(request):
     return {"facts": [{"text": given["user"], "replaces": [m["id"] for m in given["known"] if "Lives" in m["text"]]}]}
 
 
-def test_a_model_draws_memories_from_a_finished_run_and_replaces_what_they_contradict(any_db):
+def test_a_model_draws_memories_from_a_finished_run_and_replaces_what_they_contradict():
     memory = Memory(extract_with=ScriptedModel(respond=extractor))
-    with Runner(Agent(name="a", tools=[memory], model=obedient()), db=any_db) as runner:
+    with Runner(Agent(name="a", tools=[memory], model=obedient())) as runner:
         runner.run("Lives in Lisbon.", user_id="ada")
         result = runner.run("Lives in Porto.", user_id="ada", session_id="s")
         assert [(m.text, m.run_id) for m in runner.memories(user_id="ada")] == [("Lives in Porto.", result.run_id)]
@@ -196,9 +196,9 @@ PROGRAM = """
 """
 
 
-def test_a_kill_just_before_or_after_a_write_neither_loses_nor_doubles_a_memory(db):
+def test_a_kill_just_before_or_after_a_write_neither_loses_nor_doubles_a_memory(tmp_path):
     # Each process dies one point later than the last: before and after the tool's write, and the extraction's.
-    command = [sys.executable, "-c", textwrap.dedent(PROGRAM), db]
+    command = [sys.executable, "-c", textwrap.dedent(PROGRAM), db := tmp_path / "runs.db"]
     ends = [subprocess.run([*command, point], capture_output=True, text=True) for point in "12320"]
     assert [end.returncode for end in ends] == [-9, -9, -9, -9, 0], ends[-1].stderr
     with Runner(db=db) as runner:
