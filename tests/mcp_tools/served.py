@@ -53,6 +53,16 @@ clerk = Agent(
 billing = Agent(name="billing", tools=[refund], model=calls_then_repeats(lambda text: call("refund", order=text)))
 
 
+@tool(requires_approval=True, approvers=["manager"])
+def write_off(order: str) -> str:
+    """Write an order off."""
+    effect(f"wrote off {order}")
+    return "written off"
+
+
+accounts = Agent(name="accounts", tools=[write_off], model=calls_then_repeats(lambda t: call("write_off", order=t)))
+
+
 class Line(BaseModel):
     item: str
     count: int

@@ -135,6 +135,11 @@ def test_users_share_only_a_session_that_has_no_credentials(depot, options, sess
         assert len({runner.run("go", user_id=user).output for user in ("ada", "bob")}) == sessions
 
 
+def test_users_of_one_name_in_two_tenants_do_not_share_a_session(depot):
+    with Runner(caller(MCPServer(url=depot.url, headers=token_of))) as runner:
+        assert len({runner.run("go", user_id="ada", tenant=tenant).output for tenant in ("acme", "apex")}) == 2
+
+
 def test_runs_with_no_user_and_different_credentials_do_not_share_a_session(depot):
     server = MCPServer(url=depot.url, headers=lambda ctx: {"Authorization": ctx.dependencies["key"]})
     with Runner(caller(server)) as runner:

@@ -14,10 +14,11 @@ from pathlib import Path
 import pytest
 from mcp import Client, MCPError, StdioServerParameters, types
 from mcp.client.stdio import stdio_client
+from mcp_tools.served import accounts
 from mcp_tools.support import HERE, agent_with, results, until, until_async
 from programs import need
 
-from retinue import Agent, Runner
+from retinue import Agent, Caller, Runner
 from retinue.testing import ScriptedModel, call
 from retinue.tools.mcp import MCPServer
 
@@ -104,6 +105,24 @@ def test_several_members_are_served_together_and_errors_can_be_kept_from_the_cli
 
     asyncio.run(main())
     assert "the shop is shut" in Path("stderr.log").read_text()
+
+
+def test_the_clients_user_is_never_asked_for_an_approval_that_needs_a_role():
+    async def approve_anything(context, params):
+        return types.ElicitResult(action="accept", content={"approve": True})
+
+    async def main():
+        who = "--user", "ada", "--tenant", "acme"
+        async with connected("accounts", *who, elicitation_callback=approve_anything) as client:
+            paused = await client.call_tool("accounts", {"task": "A7"})
+            assert ("with the role manager" in said(paused)[1], effects()) == (True, [])
+            async with Runner(accounts, db=".retinue/runs.db") as runner:
+                run = await runner.get_async(run_id(paused), user_id="ada", tenant="acme")
+                manager = Caller("bob", tenant="acme", roles=["manager"])
+                await runner.resume_async(run.run_id, answers={run.pending[0].id: True}, by=manager)
+            assert said(await client.call_tool("resume_accounts", {"run_id": run.run_id})) == (False, "written off")
+
+    asyncio.run(main())
 
 
 def test_declared_types_become_the_tools_schemas():

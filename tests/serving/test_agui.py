@@ -4,11 +4,12 @@ import json
 import pytest
 from serving.agui import of_type, play, post, said, sent
 from serving.desk import desk, refund
-from serving.hosting import refusal, served
+from serving.hosting import Api, hosted, refusal, served
 from serving.paced import RESET, PacedModel
 
-from retinue import Agent, ErrorPolicy, ModelError, ModelResponse, Parallel, ToolCall, tool, workflow
+from retinue import Agent, Caller, ErrorPolicy, ModelError, ModelResponse, Parallel, Runner, ToolCall, tool, workflow
 from retinue.core.messages import Reasoning
+from retinue.server import create_app
 from retinue.testing import ScriptedModel, call
 
 
@@ -145,6 +146,39 @@ def test_a_plain_message_answers_the_threads_question(api):
     for stream in (events, sent(post(api, "r2", "A-9"))):
         assert "TOOL_CALL_START" not in [event["type"] for event in stream]
         assert stream[-1] == events[-1]
+
+
+@pytest.mark.parametrize("ending", ["approved", "withdrawn"])
+def test_an_approval_that_needs_a_manager_can_be_watched_or_withdrawn_but_not_given(tmp_path, ending):
+    @tool(requires_approval=True, approvers=["manager"])
+    def pay() -> str:
+        """Pay."""
+        return "paid"
+
+    payer = Agent(name="payer", tools=[pay], model=ScriptedModel(call("pay"), "Paid."))
+    tokens = {"token-of-ada": Caller("ada", tenant="acme", roles=["manager"]), "token-of-twin": Caller("ada")}
+    with served(payer, tmp_path / "runs.db", tokens=tokens) as nobody, Api(nobody.url, "token-of-ada") as ada:
+        (interrupt,) = sent(post(ada, "r1"))[-1]["outcome"]["interrupts"]
+        assert interrupt["metadata"]["approvers"] == ["manager"]
+        look = {"interruptId": interrupt["id"], "status": "resolved"}
+        assert refusal(post(ada, "r2", resume=[{**look, "payload": True}])) == (403, "forbidden")
+        with Api(nobody.url, "token-of-twin") as of_another_tenant:
+            assert refusal(post(of_another_tenant, "r2", resume=[look])) == (422, "invalid_request")
+        assert sent(post(ada, "r3", resume=[look]))[-1]["outcome"]["interrupts"] == [interrupt]
+        if ending == "withdrawn":
+            assert sent(post(ada, "r4", resume=[{**look, "status": "cancelled"}]))[-1]["outcome"]["type"] == "cancelled"
+            return
+        with Runner(payer, db=tmp_path / "runs.db") as runner:
+            runner.resume("r1", answers={interrupt["id"]: True}, by=Caller("bob", tenant="acme", roles=["manager"]))
+        assert sent(post(ada, "r4", resume=[look]))[-1]["result"] == "Paid."
+
+
+def test_a_server_with_several_members_runs_the_one_that_is_named(tmp_path):
+    members = [Agent(name=name, model=ScriptedModel(f"I am {name}.")) for name in "ab"]
+    runners = [Runner(member, db=tmp_path / "runs.db") for member in members]
+    with runners[0], runners[1], hosted(create_app(runners)) as url, Api(url) as api:
+        assert refusal(post(api, "r1")) == (422, "invalid_request")
+        assert sent(post(api, "r1", path="/ag-ui?member=b"))[-1]["result"] == "I am b."
 
 
 def test_a_denial_that_comes_too_late_is_refused(api):

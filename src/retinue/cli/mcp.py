@@ -31,6 +31,8 @@ def mcp(
     model: options.ModelName = None,
     db: options.Db = options.DEFAULT_DB,
     session: options.Session = None,
+    user: options.User = None,
+    tenant: options.Tenant = None,
     metadata: options.Metadata = None,
     dep: options.Dep = None,
     workspace: options.Workspace = None,
@@ -54,7 +56,9 @@ def mcp(
     from retinue.mcp_server.service import Service, make_server
     from retinue.mcp_server.transports import serve_http, serve_stdio
 
-    invocations = [Invocation(target=one, db=db, model=model, deps=dep, workspace=workspace) for one in target]
+    invocations = [
+        Invocation(target=one, db=db, tenant=tenant, model=model, deps=dep, workspace=workspace) for one in target
+    ]
     labels, dependencies = options.read_pairs(metadata, "--metadata"), invocations[0].dependencies
     wire = None if http else _take_stdio()
     folder = invocations[0].folder
@@ -78,6 +82,8 @@ def mcp(
                     member,
                     resume_command=partial(resume_command, invocation),
                     session_id=session,
+                    user_id=user,
+                    tenant=tenant,
                     metadata=labels,
                     dependencies=dependencies,
                     hide_errors=hide_errors,

@@ -27,8 +27,15 @@ def can_ask(ctx: ServerRequestContext[Any]) -> bool:
     return modes is not None and (modes.form is not None or modes.url is None)  # naming no mode means forms
 
 
+def is_for_user(request: Request) -> bool:
+    """Whether the client's user may answer it. They are the run's own user, so they are never one of its approvers."""
+    return request.kind in _FIELDS and not request.approvers
+
+
 def describe(request: Request) -> str:
     who = " > ".join(request.path)
+    if request.kind not in _FIELDS:
+        return encodable(f"{who} is waiting for a {request.kind}")
     if request.kind == "question":
         return encodable(f"{who} asks: {request.question}")
     # Escaped, so that an argument cannot pass for a line of this message or hide behind control characters.
@@ -47,7 +54,7 @@ def form(request: Request) -> types.ElicitRequestFormParams:
 
 def read_answers(pending: Iterable[Request], replies: Mapping[str, object]) -> dict[str, Any]:
     """The answers in the user's replies. A form that was dismissed answers nothing."""
-    answers = {request.id: _answer(request, replies.get(request.id)) for request in pending}
+    answers = {request.id: _answer(request, replies.get(request.id)) for request in pending if is_for_user(request)}
     return {key: answer for key, answer in answers.items() if answer is not None}
 
 

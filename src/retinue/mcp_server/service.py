@@ -78,6 +78,8 @@ class Service:
         *,
         resume_command: Callable[[str], str],
         session_id: str | None,
+        user_id: str | None,
+        tenant: str | None,
         metadata: dict[str, Any] | None,
         dependencies: dict[str, Any],
         hide_errors: bool,
@@ -88,7 +90,9 @@ class Service:
         self._resume_command = resume_command
         self._session_id = session_id
         self._metadata = metadata
-        self._streaming: dict[str, Any] = {"stream": True, "dependencies": dependencies}
+        self._user_id = user_id
+        self._scope: dict[str, Any] = {"user_id": user_id, "tenant": tenant}
+        self._streaming: dict[str, Any] = {"stream": True, "dependencies": dependencies, **self._scope}
         self._name = safe_name(member.name)
         self._resume_name = f"resume_{self._name}"[:MAX_NAME]
         self._input = Input(member)
@@ -118,7 +122,7 @@ class Service:
         call = _Call(ctx)
         try:
             if params.request_state is not None:
-                result = await self._runner.get_async(self._unseal(params.request_state))
+                result = await self._runner.get_async(self._unseal(params.request_state), **self._scope)
                 answers = asking.read_answers(result.pending, params.input_responses or {})
                 if result.status == "paused" and not answers:
                     return self._paused(call, result)
@@ -143,7 +147,7 @@ class Service:
 
     async def _resume(self, call: "_Call", result: RunResult[Any], answers: dict[str, Any]) -> RunResult[Any]:
         if result.status in ("queued", "running"):  # a person has answered it elsewhere
-            return await self._runner.wait_async(result.run_id)
+            return await self._runner.wait_async(result.run_id, **self._scope)
         if result.status == "interrupted" or (result.status == "paused" and answers):
             return await call.follow(self._runner.resume_async(result.run_id, answers=answers, **self._streaming))
         return result
@@ -152,8 +156,8 @@ class Service:
         run_id, answers = arguments.get("run_id"), arguments.get("answers") or {}
         if not isinstance(run_id, str) or not isinstance(answers, dict):
             raise ToolError("Give run_id as text, and any answers as an object of texts by question id.")
-        result = await self._runner.get_async(run_id)
-        if (result.member, result.session_id, result.user_id) != (self._member.name, self._session_id, None):
+        result = await self._runner.get_async(run_id, **self._scope)
+        if (result.member, result.session_id, result.user_id) != (self._member.name, self._session_id, self._user_id):
             raise NotFoundError(f"There is no run {run_id!r}.")  # the database may hold other programs' runs
         # Where the client can ask its user, the model does not speak for them.
         questions = {r.id for r in result.pending if r.kind == "question" and not asking.can_ask(call.ctx)}
@@ -163,7 +167,8 @@ class Service:
 
     async def _settle(self, call: "_Call", result: RunResult[Any]) -> _Reply:
         while result.status == "paused" and asking.can_ask(call.ctx):
-            forms = {request.id: asking.form(request) for request in result.pending}
+            if not (forms := {r.id: asking.form(r) for r in result.pending if asking.is_for_user(r)}):
+                break
             if call.ctx.protocol_version in MODERN_PROTOCOL_VERSIONS:
                 # The client asks its user, and then repeats this call with the replies.
                 requests: types.InputRequests = {key: types.ElicitRequest(params=form) for key, form in forms.items()}
@@ -171,7 +176,7 @@ class Service:
             answers = asking.read_answers(result.pending, {key: await call.ask(form) for key, form in forms.items()})
             if not answers:
                 break
-            result = await self._resume(call, await self._runner.get_async(result.run_id), answers)
+            result = await self._resume(call, await self._runner.get_async(result.run_id, **self._scope), answers)
         if result.status == "paused":
             return self._paused(call, result)
         if result.status == "completed":
@@ -188,7 +193,13 @@ class Service:
         lines = [f"Run {result.run_id} is paused. Its work is kept, so do not start it again."]
         lines += [f"- {request.kind} {request.id}: {asking.describe(request)}" for request in result.pending]
         resume = f"call {self._resume_name} with run_id {result.run_id!r}"
-        kinds = {request.kind for request in result.pending}
+        kinds = {request.kind for request in result.pending if asking.is_for_user(request)}
+        if roles := dict.fromkeys(role for request in result.pending for role in request.approvers):
+            lines.append(
+                f"Someone else, with the role {' or '.join(roles)}, must approve. Neither you nor the user can."
+            )
+        if not kinds:
+            return "\n".join([*lines, f"Later, {resume} for the result."])
         if asking.can_ask(call.ctx):
             return "\n".join([*lines, f"The user has not answered. When they are ready to, {resume}."])
         if "question" in kinds:

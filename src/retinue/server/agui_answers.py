@@ -3,12 +3,14 @@
 An approval or a question is answered in `resume`, and a call to one of the client's own tools by a tool message.
 """
 
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
+from retinue.core.errors import BusyError, ForbiddenError
 from retinue.core.events import Event, RunPausedEvent
 from retinue.core.pauses import Request
-from retinue.server.agui_events import tool_call_ids
+from retinue.server.agui_events import can_be_answered, tool_call_ids
 from retinue.server.agui_input import AgUiMessage, ResumeEntry, RunAgentInput, read_message
 from retinue.server.client import Client, Run
 from retinue.server.problems import invalid
@@ -36,19 +38,27 @@ class Pause:
 
     async def resume(self, client: Client, options: dict[str, Any]) -> None:
         """A client must address its interrupts until a run finishes, so it can always cancel one that is not open."""
-        run, dropped = self.run, [request for request, entry in self.entries if entry.status == "cancelled"]
-        if any(request.kind == "question" for request in dropped):
-            await client.cancel(run.run_id)
-        elif run.status in (
-            "paused",
-            "interrupted",
-            "completed",
-        ):  # to resume a failed run would repeat its failed call
-            settled = {request.id for request in dropped} - {request.id for request in run.pending}
-            answers = {
-                request.id: _answer(request, entry) for request, entry in self.entries if request.id not in settled
-            }
-            await client.resume(run, answers | self.results, **options)
+        run, answers = self.run, dict(self.results)
+        still_open = {request.id for request in run.pending}
+        for request, entry in self.entries:
+            is_theirs = can_be_answered(request) and (
+                not client.caller or client.caller.may_answer(request, run.user_id)
+            )
+            if entry.status == "resolved":
+                if is_theirs:
+                    answers[request.id] = _answer(request, entry)
+                elif entry.payload is not None:
+                    raise ForbiddenError(
+                        f"resume: {request.id!r} is not yours to answer. Send no payload to look again."
+                    )
+            elif request.kind == "question" or (request.id in still_open and not is_theirs):
+                await client.cancel(run.run_id)
+                return
+            elif request.id in still_open:
+                answers[request.id] = False
+        if answers and run.status not in ("failed", "cancelled"):  # to resume a failed run would repeat its failed call
+            with suppress(BusyError):  # it has these answers already, and is working on them
+                await client.resume(run, answers, **options)
 
 
 async def find_pause(client: Client, body: RunAgentInput, runs: list[Run]) -> Pause | None:
@@ -82,8 +92,6 @@ def _result(message: AgUiMessage) -> Any:
 
 
 def _answer(request: Request, entry: ResumeEntry) -> Any:
-    if entry.status == "cancelled":
-        return False
     match request.kind, entry.payload:
         case "question", reply:
             return reply

@@ -297,18 +297,25 @@ class Translator:
         }
 
     def _interrupt(self, request: Request) -> Wire:
+        whose = f"Someone with the role {' or '.join(request.approvers)} must answer: " if request.approvers else ""
         messages = {
             "approval": f"Approve {request.tool}?",
             "in_doubt": f"{request.tool} started, but its outcome is unknown. Run it again?",
+            "question": request.question or "",
         }
-        return {
-            "id": request.id,
-            "reason": request.kind,
-            "message": messages.get(request.kind) or request.question or "",
-            "responseSchema": _ANSWER_SCHEMAS[request.kind],
-            "metadata": _present(path=request.path, tool=request.tool, arguments=request.arguments),
+        about = {"tool": request.tool, "arguments": request.arguments, "approvers": request.approvers or None}
+        return _present(
+            id=request.id,
+            reason=request.kind,
+            message=whose + messages.get(request.kind, f"The run is waiting for a {request.kind}."),
+            responseSchema=_ANSWER_SCHEMAS.get(request.kind),
+            metadata=_present(path=request.path, **about),
             **self.requests.get(request.id, {}),
-        }
+        )
+
+
+def can_be_answered(request: Request) -> bool:
+    return request.kind in _ANSWER_SCHEMAS
 
 
 def tool_call_ids(stored: Iterable[events.Event]) -> dict[str, str]:

@@ -6,12 +6,18 @@ from collections.abc import Callable, Coroutine
 from dataclasses import dataclass
 from typing import Any
 
+from retinue.core.context import Context
 from retinue.core.errors import ToolError
 
 # The call that this task is making. Over streamable HTTP, the SDK handles a question in the context of its call.
 _CALL: contextvars.ContextVar["Call | None"] = contextvars.ContextVar("retinue_mcp_call", default=None)
 
 Json = dict[str, Any]
+
+
+def run_of(ctx: Context) -> str:
+    """Names the run among all tenants, which may each have one with the same id."""
+    return repr((ctx.tenant, ctx.root_run_id))
 
 
 class Rejected(ToolError):

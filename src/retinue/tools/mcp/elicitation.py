@@ -16,7 +16,7 @@ from retinue.core.errors import ToolError
 from retinue.core.fingerprint import fingerprint
 from retinue.core.jsonio import as_text
 from retinue.tools.mcp import convert
-from retinue.tools.mcp.calls import Call, Json, Question, Rejected
+from retinue.tools.mcp.calls import Call, Json, Question, Rejected, run_of
 from retinue.tools.mcp.forms import fill_in
 from retinue.tools.mcp.pool import Session, Sessions
 
@@ -105,8 +105,7 @@ class ToolCall:
 
     async def _send(self, replies: dict[str, Json] | None = None, state: str | None = None) -> Any:
         async with self._session.connection() as connection:
-            run = repr((self._ctx.tenant, self._ctx.root_run_id))  # two tenants' runs may have one id
-            call = connection.call_tool(run, self._name, self._arguments, replies, state)
+            call = connection.call_tool(run_of(self._ctx), self._name, self._arguments, replies, state)
         return await self._outcome(call)
 
     async def _outcome(self, call: Call) -> Any:

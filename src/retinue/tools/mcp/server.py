@@ -15,6 +15,7 @@ from retinue.core.hooks import can_take, invoke
 from retinue.core.messages import Message, ToolSpec
 from retinue.tools.base import Tool
 from retinue.tools.mcp import config, convert, library
+from retinue.tools.mcp.calls import run_of
 from retinue.tools.mcp.elicitation import ToolCall
 from retinue.tools.mcp.endpoint import Endpoint
 from retinue.tools.mcp.oauth import oauth_for
@@ -144,10 +145,10 @@ class MCPServer(Toolset):
         await self._pool.release()
 
     async def prepare(self, ctx: Context) -> None:
-        (await self._pool.sessions()).forget(ctx.root_run_id)  # the server may have changed during a pause
+        (await self._pool.sessions()).forget(run_of(ctx))  # the server may have changed during a pause
 
     async def tools(self, ctx: Context) -> Sequence[Tool]:
-        listing = await (await self._session(ctx)).listing(ctx.root_run_id)
+        listing = await (await self._session(ctx)).listing(run_of(ctx))
         if listing not in self._converted:
             self._converted[listing] = self._convert(listing)
         return self._converted[listing]
@@ -155,7 +156,7 @@ class MCPServer(Toolset):
     async def instructions(self, ctx: Context) -> str:
         if not self._has_instructions:
             return ""
-        listing = await (await self._session(ctx)).listing(ctx.root_run_id)
+        listing = await (await self._session(ctx)).listing(run_of(ctx))
         named = f", whose names start with {self._prefix}" if self._prefix else ""
         return (
             listing.instructions and f"The server {self.name!r} says this of its tools{named}:\n{listing.instructions}"
@@ -185,7 +186,7 @@ class MCPServer(Toolset):
             given = {option: await invoke(function, ctx) for option, function in self._functions.items()}
             headers = _headers(given.get("headers", endpoint.headers))
             endpoint = replace(endpoint, headers=headers, auth=given.get("auth", endpoint.auth))
-        user = (getattr(ctx, "tenant", None), ctx.user_id) if ctx and self._per_user else None
+        user = (ctx.tenant, ctx.user_id) if ctx and self._per_user else None
         return (await self._pool.sessions()).get((user, endpoint.credentials), endpoint)
 
     def _convert(self, listing: "Listing") -> list[Tool]:
