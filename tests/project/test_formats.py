@@ -68,6 +68,7 @@ def test_a_released_database_opens_whole(runner):
     assert (done.usage.model_calls, done.usage.by_member["billing"].total_tokens) == (8, 30)
     assert [message.text for message in runner.history("s")] == ["café \0", '{"cents":600}', "café \0"]
     assert isinstance(runner.get("fail").error.__cause__, ConnectionError)
+    assert runner.usage(user_id="u").model_calls == sum(run.usage.model_calls for run in runner.runs()) == 26
     assert replay(runner, "completed").output == Quote(600)
 
 

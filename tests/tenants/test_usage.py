@@ -7,7 +7,21 @@ from datetime import UTC, date, datetime, timedelta
 import pytest
 from tenants.support import DOLLAR, HERS, answering, billing, calling, greeter
 
-from retinue import Agent, ConfigError, Hooks, LimitError, ModelResponse, Quota, RunError, Team, Usage, workflow
+from retinue import (
+    Agent,
+    ConfigError,
+    Context,
+    Hooks,
+    LimitError,
+    Limits,
+    ModelResponse,
+    Parallel,
+    Quota,
+    RunError,
+    Team,
+    Usage,
+    workflow,
+)
 from retinue.models import Price
 from retinue.testing import ScriptedModel, call
 
@@ -133,6 +147,35 @@ def test_a_quota_of_runs_is_exact_across_runners_and_counts_no_resume(opened, sh
         assert (await runners[0].run_async("Refund me", tenant="bolt")).status == "paused"
 
     asyncio.run(main())
+
+
+def test_a_fork_counts_as_a_run_even_when_it_is_resumed(opened):
+    runner = opened(billing([]), quota=Quota(runs=1))
+    paused = runner.run("Refund me")
+    with pytest.raises(LimitError) as refused:
+        runner.fork(paused.run_id, at=runner.events(paused.run_id)[-1].seq)
+    with pytest.raises(LimitError):
+        runner.resume(refused.value.run_id)
+
+
+def test_usage_that_a_tool_adds_is_entered_too(opened):
+    def embed(ctx: Context) -> str:
+        """Call a model of its own."""
+        ctx.add_usage(Usage(input_tokens=30), provider="acme", model="embedder", price=DOLLAR)
+        return "done"
+
+    runner = opened(Agent(name="desk", tools=[embed], model=calling(call("embed"))))
+    assert runner.run("Hi").usage.cost == runner.usage().cost == 5
+
+
+def test_a_quota_leaves_a_run_that_it_stops_in_parallel_able_to_finish(opened, file):
+    members = [Agent(name=name, model=ScriptedModel(respond=lambda _: "Hi", price=DOLLAR)) for name in "abc"]
+    team = Parallel(name="all", members=members, limits=Limits(concurrency=1), on_error="report")
+    with pytest.raises(LimitError):
+        opened(team, db=file, quota=Quota(cost=2)).run("Go", run_id="r")
+    assert opened(db=file).usage().cost == 2
+    done = opened(team, db=file, quota=Quota(cost=3)).resume("r")
+    assert (done.status, done.errors, done.usage.cost) == ("completed", [], 3)
 
 
 @pytest.mark.parametrize("quota", [Quota(cost=1), lambda tenant: Quota(cost=1)], ids=["value", "function"])

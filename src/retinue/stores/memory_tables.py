@@ -1,6 +1,7 @@
 """The tables that a store in memory keeps beside its runs. SQLite is imported only when one of them is used."""
 
 import time
+import weakref
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
@@ -56,7 +57,9 @@ class MemoryTables:
         from retinue.stores.sql.columns import charge_values, pack, pack_tenant
         from retinue.stores.sqlite import file, writes
 
-        self._db = self._db or file.in_memory()
+        if self._db is None:
+            self._db = file.in_memory()
+            weakref.finalize(self, self._db.close).atexit = False
         try:
             for tenant, user_id, trial, moment, charge in (*self._merged.values(), *self._lines):
                 payer = pack_tenant(tenant), pack(user_id), pack(trial)

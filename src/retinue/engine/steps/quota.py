@@ -24,7 +24,8 @@ async def admit(root: Step) -> None:
     execution.quota = quota
     if quota is None or quota.runs is None:
         return
-    has_begun = root.recorded is not None and root.recorded.children and execution.row.epoch > 1
+    # A run that began before there was a quota may finish. A fork's steps may be only its original's.
+    has_begun = root.recorded and root.recorded.children and execution.row.forked_from is None
     if not has_begun and not await Ledger(execution.environment.store).admit(execution.row, _start(quota), quota.runs):
         raise _reached(root, quota, f"{quota.runs:,} runs")
 

@@ -100,9 +100,11 @@ BEGIN
         tenant, user_id, trial, time, member, provider, model, calls, input_tokens, output_tokens, cached_tokens,
         cache_write_tokens, reasoning_tokens, cost
     )
-    SELECT tenant, user_id, trial, coalesce(_time, (c ->> 10)::float8), c ->> 0, c ->> 1, c ->> 2, (c ->> 3)::bigint,
-        (c ->> 4)::bigint, (c ->> 5)::bigint, (c ->> 6)::bigint, (c ->> 7)::bigint, (c ->> 8)::bigint, (c ->> 9)::float8
-    FROM retinue_runs, json_array_elements(charges) AS c WHERE position = _run;
+    SELECT tenant, user_id, trial, coalesce(_time, (c ->> 10)::float8), c ->> 0, c ->> 1, c ->> 2,
+        n[1], n[2], n[3], n[4], n[5], n[6], (c ->> 9)::float8
+    FROM retinue_runs, json_array_elements(charges) AS c,
+        LATERAL (SELECT ARRAY(SELECT least((c ->> i)::numeric, 2 ^ 40) FROM generate_series(3, 8) AS i)) AS counts (n)
+    WHERE position = _run;
 END $$;
 
 -- Gives lines their cost, once. The lock keeps two callers from meeting the same lines in different orders.
@@ -131,10 +133,16 @@ END $$;
 
 -- Enter the model calls that format 1 has in its journals. A reply that was stored as a draft for its hooks is in the
 -- step's next record too, and a fork has copies of its original's records. Each counts once.
--- PostgreSQL's JSON refuses NUL and lone surrogates, so they become spaces.
+-- PostgreSQL's JSON refuses NUL and lone surrogates, so they become spaces. A record that it still cannot read is left
+-- out, as it must not keep the store from opening.
+CREATE FUNCTION retinue_as_json(data bytea) RETURNS json LANGUAGE plpgsql AS $$
+BEGIN
+    RETURN regexp_replace(convert_from(data, 'UTF8'), '\\u(0000|d[89a-f]..)', '\\u0020', 'g')::json;
+EXCEPTION WHEN data_exception OR program_limit_exceeded THEN
+    RETURN NULL;
+END $$;
 WITH records AS MATERIALIZED (
-    SELECT run, seq, regexp_replace(convert_from(data, 'UTF8'), '\\u(0000|d[89a-f]..)', '\\u0020', 'g')::json AS record
-    FROM retinue_entries
+    SELECT run, seq, retinue_as_json(data) AS record FROM retinue_entries
     WHERE position('"_charges"'::bytea IN data) > 0 AND (
         substr(data, 1, 39) = '{"event":{"type":"model_call_completed"'::bytea
         OR substr(data, 1, 30) = '{"event":{"type":"call_failed"'::bytea)
@@ -150,3 +158,4 @@ WITH records AS MATERIALIZED (
     GROUP BY time, seq, step, charges
 )
 SELECT count(retinue_charge(run, charges::json, time)) FROM paid;
+DROP FUNCTION retinue_as_json;

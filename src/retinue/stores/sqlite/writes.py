@@ -103,17 +103,15 @@ def release(db: Connection, row: RunRow, ending: Ending) -> None:
     if not db.execute(
         "UPDATE retinue_runs SET owner = NULL, status = ?, updated = ?, closed = closed OR ?, "
         "outcome = coalesce(?, outcome), request = coalesce(?, request), managed = coalesce(?, managed), "
-        "alias = coalesce(?, alias) WHERE position = ? AND epoch = ?",
-        (*changes, pack_id(ending.alias, row.tenant), row.position, row.epoch),
+        "alias = coalesce(?, alias), wake = CASE WHEN NOT ? THEN wake END WHERE position = ? AND epoch = ?",
+        (*changes, pack_id(ending.alias, row.tenant), ending.ends_waiting, row.position, row.epoch),
     ).rowcount:
         raise taken_over(row.run_id)
     _insert(db, row, ending.entries)
     if ending.waits and not ending.ends_waiting:
         _wait(db, row, ending.waits)
-    elif ending.ends_waiting:
-        if row.epoch > 1:  # only an earlier lease can have left any
-            db.execute("DELETE FROM retinue_waits WHERE run = ?", (row.position,))
-        db.execute("UPDATE retinue_runs SET wake = NULL WHERE position = ? AND wake IS NOT NULL", (row.position,))
+    elif ending.ends_waiting and row.epoch > 1:  # only an earlier lease can have left any
+        db.execute("DELETE FROM retinue_waits WHERE run = ?", (row.position,))
     if not ending.close:
         return
     db.execute("DELETE FROM retinue_mail WHERE run = ?", (row.position,))
