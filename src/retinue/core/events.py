@@ -246,6 +246,12 @@ class InputAnsweredEvent(Event, frozen=True, kw_only=True):
     by: str | None = None
 
 
+class MessageReceivedEvent(Event, frozen=True, kw_only=True):
+    """The user sent the run a message as it worked. A `MessageEvent` follows if an agent reads it."""
+
+    text: str
+
+
 class MessageEvent(Event, frozen=True, kw_only=True):
     """A message that is neither a model's reply nor a tool's result joined the run's conversation."""
 

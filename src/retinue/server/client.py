@@ -14,11 +14,12 @@ from fastapi import Depends, Request
 from retinue.core.callers import ADMIN, Caller
 from retinue.core.errors import ForbiddenError, NotFoundError
 from retinue.core.events import Event, InputRequestedEvent
-from retinue.core.messages import Message, ModelRequest
+from retinue.core.messages import Message
 from retinue.core.pauses import Request as Pending
 from retinue.engine.reading.inbox import check_visible, inbox_of
 from retinue.engine.reading.result import RunResult
 from retinue.engine.reading.scope import Scope
+from retinue.engine.reading.sent import SentRequest
 from retinue.engine.runner import Runner, new_run_id, service_of
 from retinue.server.answers import read_answers
 from retinue.server.ids import as_given, existing_id, stored_id
@@ -159,11 +160,14 @@ class Client:
         messages = await self._runner.history_async(session_id, offset=offset, limit=limit, **scope)
         return list(map(self.visibility.message, messages))
 
-    async def request_sent(self, run_id: str, seq: int) -> ModelRequest:
+    async def request_sent(self, run_id: str, seq: int) -> SentRequest:
         run = await self.get(run_id)
         if self.visibility.hidden:  # a hook may have put anything in it
             raise ForbiddenError("On this server, only an admin may read what a model was sent.")
-        return await self._reader.request_sent(run.run_id, seq, Scope(run.tenant))
+        sent = await self._reader.request_sent(run.run_id, seq, Scope(run.tenant))
+        if not self.is_admin:
+            sent.unused_reply = None  # it may be just what a guardrail kept from this user
+        return sent
 
     async def has_session(self, given: str) -> bool:
         """Whether the caller has a session with this id, as given."""

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Depends, Header, Path, Query, Response
 
 from retinue.core.events import TRANSIENT, public_json
-from retinue.core.messages import Message
+from retinue.core.messages import Message, ModelResponse
 from retinue.server import schemas
 from retinue.server.client import Client, CurrentClient, Run
 from retinue.server.gate import parse_json
@@ -147,12 +147,22 @@ async def get_model_request(
     run_id: RunId,
     seq: Annotated[int, Path(ge=0, le=_LARGEST, description="That of a `model_call_started` event.")],
 ) -> Json:
-    """The instructions and messages that a model was sent."""
+    """What a model was sent, and any reply to it that the run did not use."""
     sent = await client.request_sent(run_id, seq)
-    return Json({"instructions": sent.instructions, "messages": list(map(_public_message, sent.messages))})
+    return Json(
+        {
+            "instructions": sent.instructions,
+            "messages": list(map(_public_message, sent.messages)),
+            "erased": public_json(sent.erased),
+            "tools": public_json(sent.tools) if sent.has_offer else None,
+            "tool_choice": sent.tool_choice,
+            "output_schema": sent.output_schema,
+            "unused_reply": sent.unused_reply and _public_message(sent.unused_reply),
+        }
+    )
 
 
-def _public_message(message: Message) -> dict[str, Any]:
+def _public_message(message: Message | ModelResponse) -> dict[str, Any]:
     return {**public_json(message), "reasoning": [{"text": item.text} for item in message.reasoning if item.text]}
 
 

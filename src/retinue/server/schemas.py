@@ -142,9 +142,19 @@ class History(BaseModel):
     messages: list[Message]
 
 
+class Erased(BaseModel):
+    position: int = Field(description="They came before the message with this index.")
+    count: int | None = Field(description="Null if an older journal cannot tell how many there were, if any.")
+
+
 class ModelRequest(BaseModel):
     instructions: str
     messages: list[Message]
+    erased: Erased | None = Field(description="Messages that were sent, but that went with a deleted turn.")
+    tools: list[dict[str, Any]] | None = Field(description="Null if an older journal did not keep them.")
+    tool_choice: str | None
+    output_schema: dict[str, Any] | None
+    unused_reply: dict[str, Any] | None = Field(description="For admins: one cut off, or replaced by a hook.")
 
 
 class ErrorDetail(BaseModel):

@@ -29,6 +29,7 @@ _HARMLESS = (
     e.ToolCallStartedEvent,
     e.CallInterruptedEvent,
     e.InputRequestedEvent,
+    e.MessageReceivedEvent,
     e.HandoffEvent,
     e.CustomEvent,
     e.UsageAddedEvent,

@@ -77,7 +77,9 @@ def unread_messages(records: Iterable[Record]) -> list[tuple[str, str]]:
     waiting: dict[str, str] = {}
     for record in records:
         event = record.event
-        if type(event) is e.StepCompletedEvent and event.step.startswith(keys.RECEIVED):
+        if type(event) is e.MessageReceivedEvent:
+            waiting[event.step.removeprefix(keys.RECEIVED)] = event.text
+        elif type(event) is e.StepCompletedEvent and event.step.startswith(keys.RECEIVED):  # as format 1 has it
             waiting[event.name] = event.result
         elif type(event) is e.MessageEvent and record.shape:
             waiting.pop(record.shape, None)

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from retinue.core.errors import ConfigError, NotFoundError
 from retinue.core.events import Event
-from retinue.core.messages import Message, ModelRequest
+from retinue.core.messages import Message
 from retinue.engine.execution.settings import Runnable
 from retinue.engine.format.conversation import Conversation
 from retinue.engine.format.history import SessionView, append_run_to_history
@@ -28,7 +28,7 @@ from retinue.engine.reading.following import (
 )
 from retinue.engine.reading.result import RunResult, RunStatus, status_of
 from retinue.engine.reading.scope import Scope
-from retinue.engine.reading.sent import request_sent
+from retinue.engine.reading.sent import SentRequest, request_sent
 from retinue.engine.reading.sessions import Sessions
 from retinue.engine.replay.index import Index
 from retinue.stores.base import RunFilter, RunRow, SessionRow, Store
@@ -170,6 +170,7 @@ class RunReader:
             async for event in events:
                 yield event
 
-    async def request_sent(self, run_id: str, seq: int, scope: Scope) -> ModelRequest:
+    async def request_sent(self, run_id: str, seq: int, scope: Scope) -> SentRequest:
         row = await self.find(run_id, scope)
-        return request_sent(row, await self.records(row), await self.session_of(row), seq)
+        intact = await self.sessions.since_deletion(row, read_outcome(row.outcome).turn if row.closed else None)
+        return request_sent(row, await self.records(row), await self.session_of(row), seq, intact)

@@ -178,8 +178,7 @@ class Attempt:
         while (root := self._root) and root.started and self._sent:
             id, text = self._sent.pop(0)
             root.execution.inbox.append((id, text))
-            event = root.event(e.StepCompletedEvent, keys.RECEIVED + id, name=id, result=text)
-            root.execution.write(Record(event, "private"))
+            root.execution.write(Record(root.event(e.MessageReceivedEvent, keys.RECEIVED + id, text=text)))
 
     def _on_root(self, ending: bool) -> None:
         if ending:

@@ -53,7 +53,11 @@ const read = async (response) => parse(await response.text().catch(unreachable))
 export const get = (path, values = {}, signal) => request(path + query(values), { signal }).then(read);
 // Even a request that failed may have changed something, if only its response was lost.
 export const post = (path, body = {}) => request(path, { method: "POST", body }).then(read).finally(announceChange);
+export const patch = (path, body) => request(path, { method: "PATCH", body }).then(read).finally(announceChange);
 export const remove = (path) => request(path, { method: "DELETE" }).finally(announceChange);
+
+/** Only a stored event has an id. The others, such as pieces of text, are not sent again. */
+const eventOf = (frame) => ({ ...parse(frame.slice(frame.indexOf("\ndata: ") + 7)), stored: frame.startsWith("id: ") });
 
 /** Yields a run's events, a network read at a time. EventSource is no use here: it cannot send a token. */
 export async function* follow(path, signal) {
@@ -63,7 +67,7 @@ export async function* follow(path, signal) {
   for (let chunk; !(chunk = await reader.read().catch(unreachable)).done; ) {
     const frames = (rest + chunk.value).split("\n\n");
     rest = frames.pop();
-    const events = frames.filter((frame) => !frame.startsWith(":")).map((frame) => parse(frame.slice(frame.indexOf("\ndata: ") + 7)));
+    const events = frames.filter((frame) => !frame.startsWith(":")).map(eventOf);
     yield events.filter((event) => event.type !== "error");
     if (events.at(-1)?.type === "error") throw new ApiError(events.at(-1).error.code, events.at(-1).error.message);
   }

@@ -7,10 +7,9 @@ import { html } from "../lib/html.js";
 import { conversationLink, isLive, isOwn, runPath } from "../lib/runs.js";
 import { servedMember, server } from "../lib/server.js";
 import { Button, confirm } from "../ui/actions.js";
-import { hasOwnEffect } from "./trace.js";
 
 /** The calls that have begun and whose result nobody knows. */
-export const callsInDoubt = (trace) => [...trace.nodes.values()].filter((node) => hasOwnEffect(node) && ["running", "unknown"].includes(node.status));
+export const callsInDoubt = (trace) => [...trace.nodes.values()].filter((node) => node.hasOwnEffect && ["running", "unknown"].includes(node.status));
 
 export const callNames = (calls) => [...new Set(calls.map((call) => call.name))].join(", ");
 

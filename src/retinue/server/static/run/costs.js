@@ -3,7 +3,6 @@ import { linkWith } from "../lib/address.js";
 import { cost, count, duration, trail } from "../lib/format.js";
 import { html, useMemo } from "../lib/html.js";
 import { Table } from "../ui/parts.js";
-import { hasOwnEffect } from "./trace.js";
 
 const COUNTS = ["model_calls", "input_tokens", "output_tokens", "cached_tokens", "reasoning_tokens", "total_tokens"];
 
@@ -36,7 +35,7 @@ export function Costs({ trace, now }) {
   const members = useMemo(() => {
     const groups = Map.groupBy(trace.nodes.values(), (node) => JSON.stringify(node.path));
     return [...groups.values()]
-      .map((nodes) => ({ first: nodes[0], calls: nodes.filter((node) => node.type === "model" || hasOwnEffect(node)), usage: usageOf(nodes) }))
+      .map((nodes) => ({ first: nodes[0], calls: nodes.filter((node) => node.type === "model" || node.hasOwnEffect), usage: usageOf(nodes) }))
       .sort((a, b) => b.usage.known_cost - a.usage.known_cost || b.usage.total_tokens - a.usage.total_tokens);
   }, [trace.version]);
   const most = members[0].usage.known_cost;

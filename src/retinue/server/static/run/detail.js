@@ -8,10 +8,15 @@ import { Badge, Facts, Section, statusWord } from "../ui/parts.js";
 import { Arguments, Block, Files } from "../ui/values.js";
 import { usageOf } from "./costs.js";
 import { Failure } from "./failure.js";
-import { Prompt, ToolCall } from "./prompt.js";
+import { Prompt } from "./prompt.js";
+import { FailedTries, Reply } from "./reply.js";
 import { NodeIcon } from "./row.js";
 
 const UNKNOWN = "This call began and was cut off. It may or may not have taken effect.";
+const HOOKS = {
+  before_model: "A before_model hook gave this reply. The model was not called.",
+  after_model: "An after_model hook replaced the model's reply with this one.",
+};
 
 function measures(node, attempt, usage, now) {
   return [
@@ -19,10 +24,10 @@ function measures(node, attempt, usage, now) {
     node.status && [node.type === "request" ? "Waited" : "Time", duration(node.elapsed(now))],
     node.provider && ["Provider", node.provider],
     attempt.answer?.by && ["Answered by", attempt.answer.by],
-    usage.model_calls > 0 && ["Tokens", `${count(usage.input_tokens)} in · ${count(usage.output_tokens)} out`],
+    usage.total_tokens > 0 && ["Tokens", `${count(usage.input_tokens)} in · ${count(usage.output_tokens)} out`],
     usage.cached_tokens > 0 && ["Cached", count(usage.cached_tokens)],
     usage.reasoning_tokens > 0 && ["Reasoning", count(usage.reasoning_tokens)],
-    usage.model_calls > 0 && ["Cost", cost(usage)],
+    usage.total_tokens > 0 && ["Cost", cost(usage)],
   ];
 }
 
@@ -39,11 +44,6 @@ const Attempts = ({ node, shown, now }) => html`
   <//>`;
 
 const Value = ({ title, value }) => value != null && value !== "" && html`<${Section} title=${title}><${Block} value=${value} /><//>`;
-
-const Reply = ({ reply: { reasoning, text, toolCalls }, title }) => html`
-  <${Value} title="Reasoning" value=${reasoning} />
-  <${Value} title=${title} value=${text} />
-  ${toolCalls?.length > 0 && html`<${Section} title="Tool calls">${toolCalls.map((call) => html`<${ToolCall} call=${call} />`)}<//>`}`;
 
 /** `number` chooses an attempt, and the last is the default. On a narrow screen it covers the tree while `open`. */
 export function Detail({ run, trace, node, number, now, open, actions }) {
@@ -75,7 +75,9 @@ export function Detail({ run, trace, node, number, now, open, actions }) {
       <${Value} title="Content" value=${node.value} />
       ${attempt.files?.length > 0 && html`<${Section} title="Files"><${Files} files=${attempt.files} /><//>`}
       ${node.type === "model" && html`
-        <${Reply} reply=${attempt} title=${attempt.error ? "Reply, which was not used" : "Reply"} />
-        ${server.hidden.length === 0 && html`<${Prompt} key=${attempt.seq} run=${run} seq=${attempt.seq} />`}`}
+        <${FailedTries} tries=${attempt.failedTries} />
+        ${attempt.replacedBy && html`<p class="notice">${HOOKS[attempt.replacedBy]}</p>`}
+        ${!attempt.error && html`<${Reply} reply=${attempt} title="Reply" />`}
+        ${server.hidden.length === 0 && html`<${Prompt} key=${attempt.seq} run=${run} attempt=${attempt} />`}`}
     </aside>`;
 }

@@ -3,8 +3,7 @@ import { filesNamed } from "../lib/format.js";
 
 /** A delegation is shown as the member that it called, unless the call itself has more to say. */
 function isOnlyDelegation(node) {
-  if (!node.delegate || node.raised || node.last.original !== undefined) return false;
-  return node.status !== "error" && node.status !== "denied";
+  return Boolean(node.delegate) && !node.raised && !(node.altered && node.status !== "failed");
 }
 
 export const shownAs = (node) => (isOnlyDelegation(node) ? node.delegate : node);
@@ -51,7 +50,7 @@ export function search(root, text) {
 
 /** The nodes in which something went wrong, less those that only passed a failure on. */
 export function errorsOf(trace) {
-  const isError = (node) => node.raised || node.status === "error" || node.status === "unknown" || (node.type === "alert" && !trace.originOf(node.last.error));
+  const isError = (node) => node.raised || node.last.failedTries?.length > 0 || node.status === "error" || node.status === "unknown" || (node.type === "alert" && !trace.originOf(node.last.error));
   return trace.root?.walk().filter(isError) ?? [];
 }
 

@@ -5,16 +5,13 @@ import { html, useState } from "../lib/html.js";
 import { useLoad } from "../lib/loading.js";
 import { runPath } from "../lib/runs.js";
 import { Problem, Section } from "../ui/parts.js";
-import { Arguments, Block, Files } from "../ui/values.js";
+import { Block, Files } from "../ui/values.js";
+import { Reply, ToolCall } from "./reply.js";
+import { replyOf } from "./trace.js";
 
 const RECENT_MESSAGES = 30;
 const SETTLE_MS = 80; // spares the server a request for each row that an arrow key passes over
-
-export const ToolCall = ({ call }) => html`
-  <div class="block call">
-    <code><strong>${call.name}</strong></code>
-    ${call.malformed != null ? html`<p class="code">${call.malformed}</p>` : html`<${Arguments} values=${call.arguments} />`}
-  </div>`;
+const UNUSED = { stop: "The model's own reply", length: "The reply, which was cut off", refusal: "The refusal" };
 
 function Message({ message: { role, tool, author, note, is_error, text, tool_calls, files } }) {
   return html`
@@ -32,31 +29,42 @@ const Offer = ({ tool }) => html`
     <${Block} value=${tool.parameters} />
   </details>`;
 
-export function Prompt({ run, seq }) {
+function Erased({ erased: { count: number } }) {
+  const what = number === null ? "Messages that were sent here may be missing" : `${counted(number, "message")} that the model was sent here cannot be shown`;
+  return html`<p class="notice">${what}, as an earlier turn of this conversation was deleted.</p>`;
+}
+
+function Sent({ sent: { instructions, messages, erased } }) {
   const [whole, setWhole] = useState(false);
+  const from = whole ? 0 : Math.max(0, messages.length - RECENT_MESSAGES);
+  const shown = messages.slice(from).map((message, index) => html`<${Message} key=${from + index} message=${message} />`);
+  if (erased) shown.splice(Math.max(0, erased.position - from), 0, html`<${Erased} key="erased" erased=${erased} />`);
+  return html`
+    ${instructions && html`<${Message} message=${{ role: "instructions", text: instructions }} />`}
+    ${from > 0 && html`<button onClick=${() => setWhole(true)}>Show ${count(from)} earlier</button>`}
+    ${shown}`;
+}
+
+const Tools = ({ sent: { tools, tool_choice } }) => html`
+  ${tools === null && html`<p class="muted">This run is from a version that did not store them.</p>`}
+  ${tools?.length === 0 && html`<p class="muted">None.</p>`}
+  ${tool_choice && tool_choice !== "auto" && html`<p>Tool choice: <code>${tool_choice}</code></p>`}
+  ${tools?.map((tool) => html`<${Offer} key=${tool.name} tool=${tool} />`)}`;
+
+/** The call's `attempt` is loaded again when it ends, as only then can it have a reply that was not used. */
+export function Prompt({ run, attempt }) {
   const load = async (signal) => {
     await new Promise((resolve) => setTimeout(resolve, SETTLE_MS));
-    return get(runPath(run, `/requests/${seq}`), {}, signal);
+    return get(runPath(run, `/requests/${attempt.seq}`), {}, signal);
   };
-  const { data: sent, error } = useLoad(load, [seq], { once: true });
-  if (!sent) return html`<${Section} title="Sent to the model">${error ? html`<${Problem} error=${error} />` : html`<p class="muted">Loading…</p>`}<//>`;
-
-  const from = whole ? 0 : Math.max(0, sent.messages.length - RECENT_MESSAGES);
+  const { data: sent, error } = useLoad(load, [attempt.status], { once: true });
+  const unused = sent?.unused_reply;
+  const title = attempt.replacedBy === "before_model" ? "The request, which a hook answered" : "Sent to the model";
   return html`
-    <${Section} title="Sent to the model">
-      ${sent.instructions && html`<${Message} message=${{ role: "instructions", text: sent.instructions }} />`}
-      ${sent.erased_turns > 0 && html`
-        <p class="notice">
-          ${`${counted(sent.erased_turns, "earlier turn")} of this conversation ${sent.erased_turns > 1 ? "were" : "was"} deleted, `}
-          so what the model was sent from earlier turns cannot be shown. These are this turn's messages.
-        </p>`}
-      ${from > 0 && html`<button onClick=${() => setWhole(true)}>Show ${count(from)} earlier</button>`}
-      ${sent.messages.slice(from).map((message, index) => html`<${Message} key=${from + index} message=${message} />`)}
+    ${unused && html`<${Reply} reply=${replyOf(unused)} title=${UNUSED[unused.finish_reason]} />`}
+    <${Section} title=${title}>
+      ${sent ? html`<${Sent} sent=${sent} />` : error ? html`<${Problem} error=${error} />` : html`<p class="muted">Loading…</p>`}
     <//>
-    ${sent.tools?.length > 0 && html`
-      <${Section} title="Tools offered">
-        ${sent.tool_choice && sent.tool_choice !== "auto" && html`<p>Tool choice: <code>${sent.tool_choice}</code></p>`}
-        ${sent.tools.map((tool) => html`<${Offer} tool=${tool} />`)}
-      <//>`}
-    ${sent.output_schema && html`<${Section} title="Output schema"><${Block} value=${sent.output_schema} /><//>`}`;
+    ${sent && html`<${Section} title="Tools offered"><${Tools} sent=${sent} /><//>`}
+    ${sent?.output_schema && html`<${Section} title="Output schema"><${Block} value=${sent.output_schema} /><//>`}`;
 }

@@ -5,7 +5,7 @@ import { html } from "../lib/html.js";
 import { Icon } from "../ui/icons.js";
 import { statusWord } from "../ui/parts.js";
 
-const PURPOSES = { speaker: "chooses the speaker", summary: "condenses the history" };
+const PURPOSES = { speaker: "chooses the speaker", summary: "condenses the history", other: "side call" };
 const DEEPEST = 12; // beyond this, rows are not indented further
 
 export const NodeIcon = ({ node }) => html`<${Icon} name=${node.type !== "run" ? node.type : node.kind === "agent" ? "agent" : "group"} />`;
@@ -25,8 +25,8 @@ function summary(node) {
 }
 
 function remarks(node) {
-  const retried = node.raised && node.attempts.length > 1;
-  return [PURPOSES[node.purpose], retried && `${node.attempts.length} attempts`, node.remark].filter(Boolean).join(" · ");
+  const attempts = (node.raised ? node.attempts.length : 1) + (node.last.failedTries?.length ?? 0);
+  return [PURPOSES[node.purpose], attempts > 1 && `${attempts} attempts`, node.last.replacedBy && "from a hook"].filter(Boolean).join(" · ");
 }
 
 export function Row({ row: { node, depth, folds }, top, scale, now, selected, folded, onSelect, onFold }) {
@@ -47,7 +47,7 @@ export function Row({ row: { node, depth, folds }, top, scale, now, selected, fo
         ${remark && html`<span class="remark">${remark}</span>`}
         <span class="gist">${summary(node)}</span>
       </div>
-      <span class="time">${node.status && duration(node.elapsed(now))}</span>
+      <span class="time">${node.status && node.type !== "message" && duration(node.elapsed(now))}</span>
       <div class="lane">
         ${node.attempts.map(({ start, end = now, error }) => html`
           <i class=${error ? "bar failed" : "bar"} style=${place(scale.at(start), Math.max(0, scale.at(end) - scale.at(start)))} />`)}

@@ -1,49 +1,8 @@
 // Folds a run's events into a tree of nodes: members' runs, calls, requests and notes.
-// A node has one or more attempts, each with its own times and result. Its id is the seq of its first event.
+import { Node } from "./node.js";
 
 const ENDINGS = { run_completed: "completed", run_failed: "failed", run_paused: "paused", run_cancelled: "cancelled" };
 const TOOL_STATUS = { ok: "completed", error: "error", denied: "denied", failed: "failed", unknown: "unknown" };
-const DELTAS = new Set(["text_delta", "reasoning_delta", "partial_output", "text_reset", "state_changed"]);
-
-class Node {
-  children = [];
-  attempts = [];
-
-  constructor(parent, event, type) {
-    Object.assign(this, { id: event.seq, type, name: type, parent, path: event.path });
-    parent?.children.push(this);
-  }
-
-  get last() {
-    return this.attempts.at(-1);
-  }
-
-  get status() {
-    return this.last.status;
-  }
-
-  open(event, fields) {
-    if (this.last) this.last.end ??= event.time;
-    this.attempts.push({ seq: event.seq, start: event.time, status: "running", ...fields });
-  }
-
-  close(event, status, fields) {
-    if (!this.last) this.open(event);
-    this.last.end ??= event.time;
-    Object.assign(this.last, { status }, fields);
-  }
-
-  elapsed(now) {
-    return this.attempts.reduce((sum, { start, end = now }) => sum + Math.max(0, end - start), 0);
-  }
-
-  /** This node and all beneath it, each before its children. */
-  walk(found = []) {
-    found.push(this);
-    for (const child of this.children) child.walk(found);
-    return found;
-  }
-}
 
 export class Trace {
   root = null;
@@ -55,11 +14,12 @@ export class Trace {
   #runs = new Map();
   #requests = new Map();
   #origins = new Map();
+  #unread = [];
 
   add(event) {
     this.version++;
     this.lastTime = Math.max(this.lastTime, event.time);
-    if (!DELTAS.has(event.type)) this.seq = event.seq;
+    if (event.stored) this.seq = event.seq;
     if (event.type === "run_started") return this.#startRun(event);
     if (event.type === "input_answered") return this.#answer(event);
     const run = this.#runs.get(event.run_id);
@@ -77,12 +37,16 @@ export class Trace {
         return call && (call.last.reasoning += event.text);
       case "text_reset":
         return call && Object.assign(call.last, { text: "", reasoning: "" });
-      case "model_call_completed":
-        return this.#call(run, event, "model").close(event, "completed", replyOf(event.response));
+      case "model_call_completed": {
+        const { model, provider } = event.response; // after a fallback, not the one that was asked
+        const node = this.#call(run, event, "model", model && { name: model, provider });
+        return node.close(event, "completed", { ...replyOf(event.response), replacedBy: event.replaced_by });
+      }
       case "tool_call_started":
         return this.#call(run, event, "tool", { name: event.tool, arguments: event.arguments }).open(event);
       case "tool_call_completed": {
         const node = this.#call(run, event, "tool", { name: event.tool });
+        node.altered = node.delegate && JSON.stringify(event.result) !== JSON.stringify(node.delegate.last.output);
         node.arguments ??= askedArguments(run, event.call_id);
         return node.close(event, TOOL_STATUS[event.status], { result: event.result, files: event.files });
       }
@@ -94,19 +58,22 @@ export class Trace {
         return call && this.#fail(call, event, event.usage && { usage: event.usage });
       case "call_interrupted":
         // A call that was cut off may still have had its effect.
-        return call?.close(event, event.paused ? "paused" : hasOwnEffect(call) ? "unknown" : "cancelled");
+        return call?.close(event, event.paused ? "paused" : call.hasOwnEffect ? "unknown" : "cancelled");
       case "input_requested":
         return this.#ask(run, event);
       case "handoff":
         return this.#note(run, event, "handoff", { name: `${event.source} → ${event.target}`, source: event.source, target: event.target });
       case "custom":
         return this.#note(run, event, "note", { name: event.name, value: event.data });
-      case "message": {
-        const { note, author, role, text } = event.message;
-        const name = note ? "note to the model" : `${author ?? role} said`;
-        const repeatsAnswer = run.children.at(-1)?.last.answer?.value === text; // a handoff adds the user's reply as a message
-        return this.#note(run, event, note ? "note" : "message", { name, value: text, message: event.message, repeatsAnswer });
+      case "message_received": {
+        const node = this.#node(run, event, "message", { name: "user sent", value: event.text, message: { role: "user" } });
+        this.#unread.push(node);
+        return node.close(event, "unread");
       }
+      case "message":
+        return this.#say(run, event);
+      case "usage_added":
+        return this.#note(run, event, "note", { name: "usage added" }, { usage: event.usage });
       case "history_condensed":
         return this.#note(run, event, "note", { name: "history condensed", value: event.summary });
       case "failure_contained":
@@ -139,6 +106,16 @@ export class Trace {
 
   #note(run, event, type, fields, result) {
     this.#node(enclosing(run, event.step), event, type, fields).close(event, null, result);
+  }
+
+  #say(run, event) {
+    const { note, author, role, text } = event.message;
+    if (note) return this.#note(run, event, "note", { name: "note to the model", value: text });
+    const received = role === "user" && this.#unread.find((node) => node.status === "unread" && node.value === text);
+    if (received) received.last.status = null;
+    // The user's words may be in the tree already: as they arrived, or as the answer to a handoff's question.
+    const repeats = Boolean(received) || run.children.at(-1)?.last.answer?.value === text;
+    this.#note(run, event, "message", { name: received ? "message read" : `${author ?? role} said`, value: text, message: event.message, repeats });
   }
 
   #fail(node, event, fields) {
@@ -198,15 +175,15 @@ export class Trace {
   }
 }
 
-export const hasOwnEffect = (node) => node.type === "step" || (node.type === "tool" && !node.delegate);
-
 const failureKey = (error) => JSON.stringify([error.path, error.message]);
 
-export const replyOf = ({ text, reasoning, tool_calls, usage }) => ({
+export const replyOf = ({ text, reasoning, tool_calls, usage, citations, failed_models }) => ({
   text,
   reasoning: reasoning.map((item) => item.text).filter(Boolean).join("\n\n"),
   toolCalls: tool_calls,
   usage,
+  citations,
+  failedTries: failed_models,
 });
 
 /** The innermost call of `run` that `step` is in, or else the run. */

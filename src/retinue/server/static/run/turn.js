@@ -9,7 +9,8 @@ import { usageOf } from "./costs.js";
 import { useTrace } from "./following.js";
 import { Outcome } from "./outcome.js";
 
-const FromUser = ({ value }) => html`<div class="bubble"><${Content} value=${value} plain /></div>`;
+const FromUser = ({ value, unread }) =>
+  html`<div class="bubble"><${Content} value=${value} plain />${unread && html`<small class="muted">No agent has read this.</small>`}</div>`;
 const FromMember = ({ author, text }) => html`<div class="said"><span class="who">${author}</span><${Markdown} text=${text} /></div>`;
 
 /** What passed between the turn's input and its output. */
@@ -24,7 +25,7 @@ function exchanges(trace, run) {
       return [html`<${FromMember} key=${id} author=${node.path.at(-1)} text=${request.question} />`, html`<${FromUser} key=${-id} value=${node.last.answer.value} />`];
     }
     if (node.type !== "message") return [];
-    if (message.role === "user") return node.repeatsAnswer ? [] : html`<${FromUser} key=${id} value=${message.text} />`;
+    if (message.role === "user") return node.repeats ? [] : html`<${FromUser} key=${id} value=${node.value} unread=${node.status === "unread"} />`;
     if (node.parent !== trace.root || trace.root.kind !== "group_chat") return [];
     if (node === lastSaid && message.text === run.output) return html`<span key=${id} class="who">${message.author}</span>`; // its text is the answer
     return html`<${FromMember} key=${id} author=${message.author} text=${message.text} />`;
