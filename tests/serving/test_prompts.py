@@ -112,3 +112,13 @@ def test_only_an_admin_sees_the_reply_that_a_hook_replaced():
         assert prompts(api, api.run("go"))[0]["unused_reply"]["text"] == "The code is 4471."
     with served(agent, tokens=TOKENS) as nobody, Api(nobody.url, "token-of-ada") as ada:
         assert "4471" not in str(prompts(ada, ada.run("go")))
+
+
+def test_a_turn_that_read_only_the_end_of_its_session_still_knows_what_was_erased(tmp_path):
+    agent = Agent(name="a", model=answering(), history=1)
+    with served(agent, tmp_path / "runs.db") as api:
+        *_, third = [api.run(text, session_id="s") for text in ("one", "two", "three")]
+    with served(agent, tmp_path / "runs.db") as api:
+        fourth = api.run("four", session_id="s")
+        api.delete(f"/v1/runs/{third['run_id']}").raise_for_status()
+        assert texts(*prompts(api, fourth)) == [None, None, "four"]

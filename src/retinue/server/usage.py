@@ -41,11 +41,16 @@ async def get_usage(
     by: Annotated[
         list[Dimension] | None, Query(description="What to split it by. Repeatable. Days are in UTC.")
     ] = None,
+    all_tenants: Annotated[bool, Query(description="For a server with no sign-in and no tenant of its own.")] = False,
 ) -> Json:
     """Your own model calls' tokens and cost, or for an admin the tenant's. Running and deleted runs count too."""
     if not client.is_admin and user_id not in (None, client.user_id):
         raise ForbiddenError("Only an admin may read another user's usage.")
     scope = client.scope if user_id is None else {**client.scope, "user_id": user_id}
+    if all_tenants:
+        if client.caller or client.tenant:
+            raise ForbiddenError("Only a server with no sign-in and no tenant of its own shows every tenant's usage.")
+        scope = {**scope, "all_tenants": True}
     names = list(dict.fromkeys(by or ()))
     parts = await client.service.runner.usage_by_async(names, since=_seconds(since), until=_seconds(until), **scope)
     rows = [{**dict(zip(names, key, strict=True)), "usage": usage.to_dict()} for key, usage in parts.items()]

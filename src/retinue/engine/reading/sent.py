@@ -72,7 +72,7 @@ def _messages(
     for part in call.sent:
         if isinstance(part, tuple) and (lost := part[0] - max(part[1], len(tail))) > 0:
             erased = erased or Erased(len(messages), 0)
-            erased.count = length and (erased.count or 0) + lost
+            erased.count = (erased.count or 0) + lost
         messages += _expand(part, tail)
     return messages, erased
 

@@ -153,7 +153,7 @@ class ModelCaller:
         if (key := (event.path, self._purpose)) not in known:
             known[key] = Offers()
         record = Record(event, sent=_slices(request.messages, whole), offer=known[key].change(request))
-        if event.session_id is not None:
+        if event.session_id is not None and not step.execution.session.read_oldest:  # or only its end was read
             record.conversation_length = len(whole)
         step.execution.write(record, request=request)
 
