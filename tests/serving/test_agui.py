@@ -131,6 +131,13 @@ def test_an_unclear_payload_approves_nothing(api, payload):
     assert api.settled("r1")["status"] == "paused"
 
 
+def test_an_approval_can_change_the_calls_arguments(api):
+    (interrupt,) = sent(post(api, "r1"))[-1]["outcome"]["interrupts"]
+    payload = {"approved": True, "editedArgs": {"order": "A-7", "amount": 5}}
+    resume = [{"interruptId": interrupt["id"], "status": "resolved", "payload": payload}]
+    assert "refunded 5.0 on A-7" in sent(post(api, "r2", resume=resume))[-1]["result"]
+
+
 def test_a_request_sent_again_replays_and_runs_nothing_twice(api):
     ending = sent(post(api, "r1"))[-1]
     assert sent(post(api, "r1"))[-1] == ending

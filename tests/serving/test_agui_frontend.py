@@ -4,12 +4,13 @@ import asyncio
 import json
 import random
 import threading
+from pathlib import Path
 
 import jsonpatch
 import pytest
 from serving.agui import of_type, play, post, sent
 from serving.desk import refund
-from serving.hosting import TOKENS, Api, frames, refusal, served
+from serving.hosting import TOKENS, Api, frames, process, refusal, served, until
 
 from retinue import Agent, Context, Handoff, Team, ask_user, workflow
 from retinue.server.agui_state import SharedState
@@ -99,6 +100,27 @@ def test_a_result_resumes_the_run_on_another_server_and_can_be_sent_again(tmp_pa
         messages[0]["toolCallId"] = "another"
         assert refusal(post(api, "r3", messages=messages)) == (422, "invalid_request")
     assert tool_results(page) == [("painted", False)]
+
+
+def test_the_state_and_the_tools_that_a_run_was_given_survive_a_killed_server(tmp_path, latch):
+    serve = (
+        "serve",
+        f"{Path(__file__).parent / 'canvas.py'}:canvas",
+        "--db",
+        tmp_path / "runs.db",
+        "--client-state",
+        "draft",
+    )
+    with process(*serve) as (server, api):
+        paused = sent(post(api, "r1", latch.task, tools=TOOLS, state={"draft": "first"}))[-1]
+        body = {"threadId": "t", "runId": "r2", "messages": result_of(paused, "ok"), "state": {"draft": "edited"}}
+        with api.stream("POST", "/ag-ui", json=body):
+            latch.reached()
+            server.kill()
+    latch.release()
+    with process(*serve) as (_, api):
+        until(lambda: api.settled("r1")["status"] == "completed")
+        assert sent(api.post("/ag-ui", json=body))[-1]["result"] == "edited, with hold paint locate"
 
 
 def test_a_client_cannot_replace_a_tool_of_the_servers_or_approve_it_with_a_result():

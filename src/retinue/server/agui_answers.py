@@ -10,8 +10,9 @@ from typing import Any
 from retinue.core.errors import BusyError, ForbiddenError
 from retinue.core.events import Event, RunPausedEvent
 from retinue.core.pauses import Request
-from retinue.server.agui_events import can_be_answered, tool_call_ids
+from retinue.server.agui_events import tool_call_ids
 from retinue.server.agui_input import AgUiMessage, ResumeEntry, RunAgentInput, read_message
+from retinue.server.agui_interrupts import can_be_answered, read_payload
 from retinue.server.client import Client, Run
 from retinue.server.problems import invalid
 from retinue.tools.frontend import is_frontend_call
@@ -46,7 +47,7 @@ class Pause:
             )
             if entry.status == "resolved":
                 if is_theirs:
-                    answers[request.id] = _answer(request, entry)
+                    answers[request.id] = read_payload(request, entry.payload)
                 elif entry.payload is not None:
                     raise ForbiddenError(
                         f"resume: {request.id!r} is not yours to answer. Send no payload to look again."
@@ -89,16 +90,3 @@ def _result(message: AgUiMessage) -> Any:
     if message.error:
         return {"error": f"{message.error}\n{content.text}".strip()}
     return [content.text, *content.files] if content.files else content.text
-
-
-def _answer(request: Request, entry: ResumeEntry) -> Any:
-    match request.kind, entry.payload:
-        case "question", reply:
-            return reply
-        case "approval", {"approved": False, "reason": str(reason)}:
-            return {"deny": reason}
-        case _, {"approved": bool(approved), **rest} if rest.keys() <= {"reason"}:
-            return approved
-        case (_, bool()) | ("in_doubt", {"outcome": _}):
-            return entry.payload
-    raise invalid(f'resume: The payload for {request.id!r} must be {{"approved": true or false, "reason": "..."}}.')

@@ -13,19 +13,13 @@ from retinue.core.jsonio import as_text, dumps
 from retinue.core.messages import ToolCall
 from retinue.core.pauses import Request
 from retinue.engine.reading.result import RunResult
+from retinue.server.agui_interrupts import interrupt
 from retinue.server.agui_state import SharedState
 from retinue.server.ids import as_given
 from retinue.server.problems import INTERRUPTED
 from retinue.tools.frontend import is_frontend_call
 
 Wire = dict[str, Any]
-
-_APPROVED = {"approved": {"type": "boolean"}, "reason": {"type": "string"}}
-_ANSWER_SCHEMAS = {
-    "approval": {"type": "object", "properties": _APPROVED, "required": ["approved"]},
-    "in_doubt": {"type": "object", "properties": {"approved": {"type": "boolean"}, "outcome": {}}},
-    "question": {"type": "string"},
-}
 
 
 def _present(**fields: Any) -> Wire:
@@ -288,34 +282,16 @@ class Translator:
         if result.status != "paused":
             return {"type": "success" if result.status == "completed" else "cancelled"}
         if asked := [request for request in result.pending if not is_frontend_call(request)]:
-            return {"type": "interrupt", "interrupts": list(map(self._interrupt, asked))}
+            return {
+                "type": "interrupt",
+                "interrupts": [interrupt(one) | self.requests.get(one.id, {}) for one in asked],
+            }
         # To AG-UI, a run that waits only for the client's tools has finished.
         waiting = {self.requests.get(request.id, {}).get("toolCallId") for request in result.pending}
         return {
             "type": "success",
             "pendingToolCallIds": [call.id for call in self._calls.values() if call.id in waiting],
         }
-
-    def _interrupt(self, request: Request) -> Wire:
-        whose = f"Someone with the role {' or '.join(request.approvers)} must answer: " if request.approvers else ""
-        messages = {
-            "approval": f"Approve {request.tool}?",
-            "in_doubt": f"{request.tool} started, but its outcome is unknown. Run it again?",
-            "question": request.question or "",
-        }
-        about = {"tool": request.tool, "arguments": request.arguments, "approvers": request.approvers or None}
-        return _present(
-            id=request.id,
-            reason=request.kind,
-            message=whose + messages.get(request.kind, f"The run is waiting for a {request.kind}."),
-            responseSchema=_ANSWER_SCHEMAS.get(request.kind),
-            metadata=_present(path=request.path, **about),
-            **self.requests.get(request.id, {}),
-        )
-
-
-def can_be_answered(request: Request) -> bool:
-    return request.kind in _ANSWER_SCHEMAS
 
 
 def tool_call_ids(stored: Iterable[events.Event]) -> dict[str, str]:
