@@ -22,7 +22,7 @@ YAML = """\
 """
 JSONL = "".join(json.dumps(case.to_dict(), ensure_ascii=False) + "\n" for case in CASES)
 SEMICOLONS = "ID; Input ;Expected;Calls;Max Cost;Approve;\n\n"
-SEMICOLONS += '007;Refund order #7, café;no;look, refund;0.05;TRUE;\n;;;\nb;"Two\nlines";1.10\n'
+SEMICOLONS += '007;Refund order #7, café;no;look, refund;0,05;TRUE;\n;;;\nb;"Two\nlines";1.10\n'
 
 
 @pytest.mark.parametrize(

@@ -105,6 +105,7 @@ def test_a_failed_run_scores_nothing_without_troubling_a_scorer():
         ([Case("a", "b")], {"trails": 2}, "Did you mean 'trials'"),
         ([Case("a", "b")], {"trials": 0}, "at least 1"),
         ([Case("a", rubric="?")], {"judge_model": "nobody:x"}, "unknown provider"),
+        ([Case("a", never_calls="Refunds")], {}, "there is no tool 'Refunds'. Did you mean 'refund'"),
         ([], {}, "at least one Case"),
     ],
 )

@@ -7,6 +7,7 @@ import typer
 from retinue.cli.chat import chat
 from retinue.cli.check import check
 from retinue.cli.code import code
+from retinue.cli.evals import eval_commands, feedback
 from retinue.cli.exits import Commands
 from retinue.cli.index import index
 from retinue.cli.logs import show_logs_plainly
@@ -29,6 +30,7 @@ _COMMANDS = (
     show,
     resume,
     fork,
+    feedback,
     cancel,
     prune,
     inbox,
@@ -73,6 +75,7 @@ def make_app() -> typer.Typer:
     for command in _COMMANDS:
         app.command()(command)
     app.add_typer(memories)
+    app.add_typer(eval_commands())
     return app
 
 

@@ -22,6 +22,11 @@ _REMEDIES = {
 }
 
 
+def _is_unrecorded(request: Request) -> bool:
+    """It comes from a run on recorded tools, where the call cannot be run."""
+    return request.kind == "in_doubt" and request.question is not None
+
+
 def describe(request: Request) -> list[Part]:
     """Nothing is shortened: an approval binds the arguments that were shown."""
     parts: list[Part] = [("? ", "bold yellow"), (path_text(request.path), "bold")]
@@ -30,6 +35,8 @@ def describe(request: Request) -> list[Part]:
     tool = (request.tool or "a step", "bold cyan")
     if request.kind == "approval":
         parts += [" wants to call ", tool]
+    elif _is_unrecorded(request):
+        parts += [" calls ", tool, ", for which there is no recorded result"]
     else:
         parts += [" was cut off in ", tool, ", which may or may not have taken effect"]
     for name, value in (request.arguments or {}).items():
@@ -64,7 +71,10 @@ def ask(request: Request) -> object:
             return True
         reason = read_line("  Reason (optional): ")
         return Deny(reason) if reason else False
-    choice = _choose("  [r]un it again, [s]kip it, or [g]ive its result: ", "run", "skip", "give")
+    if _is_unrecorded(request):
+        choice = _choose("  [s]kip it, or [g]ive its result: ", "skip", "give")
+    else:
+        choice = _choose("  [r]un it again, [s]kip it, or [g]ive its result: ", "run", "skip", "give")
     return outcome(read_line("  Result (text or JSON): ")) if choice == "give" else choice == "run"
 
 
@@ -97,7 +107,7 @@ def say_how_to_answer(invocation: Invocation, run_id: str, pending: Sequence[Req
     for request in pending:
         say()
         say(*describe(request))
-        for label, flag, placeholder in _REMEDIES[request.kind]:
+        for label, flag, placeholder in _REMEDIES[request.kind][1 if _is_unrecorded(request) else 0 :]:
             say((f"  To {label}:\n    ", "dim"), invocation.command("resume", run_id, flag, request.id + placeholder))
     _say_caveats(invocation)
 

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 Status = StrEnum("Status", "queued running interrupted paused completed failed cancelled")
 
 
-def _open(db: str) -> "Runner[Any]":
+def open_runs(db: str) -> "Runner[Any]":
     from retinue.engine.runner import Runner, service_of
 
     runner: Runner[Any] = Runner(db=options.existing_db(db))
@@ -40,6 +40,9 @@ def runs(
         str | None, typer.Option(metavar="TEXT", help="Only runs with this in their id or input.")
     ] = None,
     metadata: options.Metadata = None,
+    max_score: Annotated[
+        float | None, typer.Option(metavar="SCORE", min=0, max=1, help="Only runs whose feedback is this or less.")
+    ] = None,
     limit: Annotated[int, typer.Option(metavar="N", min=1, max=100_000, help="At most this many.")] = 20,
     before: Annotated[str | None, typer.Option(metavar="RUN_ID", help="Only runs older than this one.")] = None,
     db: options.Db = options.DEFAULT_DB,
@@ -54,11 +57,12 @@ def runs(
     wanted: Any = status and status.value
     labels = options.read_pairs(metadata, "--metadata")
     options.one_tenant_or_all(tenant, all_tenants)
-    with _open(db) as runner:
+    with open_runs(db) as runner:
         found = runner.runs(
             tenant=tenant,
             all_tenants=all_tenants,
             search=search,
+            max_score=max_score,
             status=wanted,
             member=member,
             session_id=session,
@@ -97,7 +101,7 @@ def inbox(
     from retinue.core.jsonio import dumps
 
     caller = Caller(user, tenant=tenant, roles=role or ())
-    with _open(db) as runner:
+    with open_runs(db) as runner:
         found = runner.inbox(caller, before=before, limit=limit + 1)
     page = found[:limit]
     if json:
@@ -121,7 +125,7 @@ def show(
     """Show a run's tree, with time and tokens by member."""
     from retinue.cli.reports import print_run, print_run_as_json
 
-    with _open(db) as runner:
+    with open_runs(db) as runner:
         found = runner.runs(tenant=tenant, limit=1) if run_id is None else [runner.get(run_id, tenant=tenant)]
         if not found:
             raise ConfigError("There are no runs to show.")
@@ -138,7 +142,7 @@ def cancel(
     """Stop a run for good, wherever it is working or waiting."""
     from retinue.cli.output import emit
 
-    with _open(db) as runner:
+    with open_runs(db) as runner:
         status = runner.cancel(run_id, tenant=tenant).status
     emit("Cancelled." if status == "cancelled" else f"The run had already {status}, and is left as it is.")
 
@@ -161,7 +165,7 @@ def prune(
     options.one_tenant_or_all(tenant, all_tenants)
     if age is None:
         raise ConfigError(f"--older-than takes a number and s, m, h, d or w, such as 30d, not {older_than!r}.")
-    with _open(db) as runner:
+    with open_runs(db) as runner:
         count = runner.prune(older_than=timedelta(seconds=age), tenant=tenant, all_tenants=all_tenants)
         left_alone = not (tenant or all_tenants) and _tenant_hint(runner)
     emit(f"Deleted {counted(count, 'run')}.")

@@ -20,6 +20,7 @@ from retinue.core.jsonio import dumps
 from retinue.core.pauses import Request
 from retinue.core.usage import NO_USAGE, Usage, total
 from retinue.engine.reading.result import RunResult
+from retinue.stores.rows import Feedback
 from retinue.view.drawing import Drawing
 from retinue.view.text import console_on, dollars, duration, one_line, usage_text
 from retinue.view.tree import Tree
@@ -42,6 +43,11 @@ def _print(console: Console, text: Text) -> None:
         console.print(text, soft_wrap=True)
 
 
+def print_sections(*sections: Sequence[Text]) -> None:
+    """With a blank line between those that have any lines."""
+    _print(_console(), Text("\n\n").join(Text("\n").join(lines) for lines in sections if lines))
+
+
 def _status(result: RunResult[Any]) -> Part:
     return result.status, _COLOURS.get(result.status, "yellow")
 
@@ -50,7 +56,7 @@ def _when(result: RunResult[Any]) -> str:
     return datetime.fromtimestamp(result.created).strftime("%Y-%m-%d %H:%M")
 
 
-def _table(header: Sequence[str], rows: Sequence[Sequence[Part]], *, numeric: Sequence[int]) -> list[Text]:
+def table(header: Sequence[str], rows: Sequence[Sequence[Part]], *, numeric: Sequence[int]) -> list[Text]:
     """Unlike rich's tables, it never shortens or wraps a cell, so an id can always be copied."""
     cells = [[styled((title, "dim")) for title in header], *([styled(part) for part in row] for row in rows)]
     widths = [max(cell_len(row[column].plain) for row in cells) for column in range(len(header))]
@@ -77,7 +83,7 @@ def print_runs(results: Sequence[RunResult[Any]], *, tenants: bool = False) -> N
         for result in results
     ]
     console = _console()
-    lines = _table(
+    lines = table(
         ["RUN", *["TENANT"] * tenants, "STATUS", "MEMBER", "STARTED", "TOKENS", "INPUT"], rows, numeric=[4 + tenants]
     )
     if console.file.isatty():
@@ -110,7 +116,7 @@ def print_usage(fields: Sequence[str], sums: Mapping[tuple[str | None, ...], Usa
     if len(rows) > 1:
         rows.append(row(["total", *[""] * (len(fields) - 1)], whole))
     header = [*map(str.upper, fields), "MODEL CALLS", "TOKENS IN", "CACHED", "TOKENS OUT", "COST"]
-    _print(_console(), Text("\n").join(_table(header, rows, numeric=range(len(fields), len(header)))))
+    _print(_console(), Text("\n").join(table(header, rows, numeric=range(len(fields), len(header)))))
     if whole.cost is None:
         say(("+? marks calls to a model with no known price, which the cost leaves out.", "dim"))
 
@@ -167,6 +173,9 @@ def print_run(result: RunResult[Any], events: Sequence[Event]) -> None:
         "session": result.session_id,
         "user": result.user_id,
         "metadata": result.metadata,
+        "forked from": result.forked_from,
+        "trial of": result.trial,
+        "feedback": result.feedback and _feedback(result.feedback),
         "input": result.input,
     }
     heading = [
@@ -190,11 +199,20 @@ def print_run(result: RunResult[Any], events: Sequence[Event]) -> None:
     sections = [
         heading,
         Drawing(console.width, now, gutter=gutter).lines(tree),
-        _table(header, rows, numeric=range(1, 7)) if rows else [],
+        table(header, rows, numeric=range(1, 7)) if rows else [],
         _answers(events),
         _ending(result),
     ]
-    _print(console, Text("\n\n").join(Text("\n").join(lines) for lines in sections if lines))
+    print_sections(*sections)
+
+
+def _feedback(feedback: Feedback) -> str:
+    parts = (
+        None if feedback.score is None else f"{feedback.score:g}",
+        feedback.comment,
+        feedback.by and f"by {feedback.by}",
+    )
+    return " · ".join(filter(None, parts))
 
 
 def _ending(result: RunResult[Any]) -> list[Text]:

@@ -1,7 +1,8 @@
 """`retinue resume` and `retinue fork`."""
 
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Annotated
+from enum import StrEnum
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -12,6 +13,8 @@ from retinue.core.errors import ConfigError
 
 if TYPE_CHECKING:
     from retinue.core.pauses import Request
+
+Tools = StrEnum("Tools", "live recorded")
 
 
 def resume(
@@ -121,6 +124,10 @@ def fork(
     target: options.Target,
     run_id: options.RunId,
     at: Annotated[int, typer.Option(metavar="SEQ", min=0, help="The last event to keep. `retinue show` numbers them.")],
+    tools: Annotated[
+        Tools | None,
+        typer.Option(metavar="live|recorded", help="With recorded, no tool runs: calls get the original's results."),
+    ] = None,
     tenant: options.Tenant = None,
     model: options.ModelName = None,
     db: options.Db = options.DEFAULT_DB,
@@ -141,6 +148,9 @@ def fork(
         target=target, db=options.existing_db(db), tenant=tenant, model=model, deps=dep, workspace=workspace, json=json
     )
     with stdout_kept_clean(), invocation.runner(load_target(target)) as runner:
-        stream = runner.fork(run_id, at=at, tenant=tenant, dependencies=invocation.dependencies, stream=True)
+        mode: Any = tools and tools.value
+        stream = runner.fork(
+            run_id, at=at, tools=mode, tenant=tenant, dependencies=invocation.dependencies, stream=True
+        )
         result = settle(runner, follow(stream, invocation), invocation)
     exit_if_rejected(target, result.output)

@@ -26,6 +26,13 @@ def load_target(text: str) -> "Member[Any]":
         return _load(text)
 
 
+def load_attribute(source: str, name: str) -> object:
+    """What `file.py:name` or `module:name` stands for."""
+    path = Path(os.path.expanduser(source))
+    module = import_file(_existing(path)) if path.suffix == ".py" else _import_module(source)
+    return attribute(module, source, name, [key for key, value in vars(module).items() if callable(value)])
+
+
 def _load(text: str) -> "Member[Any]":
     source, _, name = text.rpartition(":") if ":" in text and not os.path.exists(text) else (text, "", "")
     path = Path(os.path.expanduser(source))

@@ -109,7 +109,7 @@ def _default_id(case: Case) -> str:
     """Made from the input, so that a case keeps its id when others are added or moved."""
     opening = to_json(case.user if case.input is None else case.input)
     words = "-".join(re.findall(r"\w+", as_text(opening)[:200].lower())[:5])[:40]
-    return f"{words or 'case'}-{fingerprint(opening)[:4]}"
+    return f"{words or 'case'}-{fingerprint(opening)[:8]}"
 
 
 def _text(value: object) -> str:
@@ -134,7 +134,19 @@ def _fragment(value: object) -> str:
     return str(value) if type(value) in (int, float) else _text(value)
 
 
+def _number(value: Any) -> Any:
+    """Also as a spreadsheet writes it: $0.05 or 0,05. Text such as 1,500 could be either of two, so it stays text."""
+    if isinstance(value, str) and (found := re.fullmatch(r"\s*\$?\s*(\d+(\.\d+)?|0,\d+|\d+,\d\d?)\s*", value)):
+        return float(found[1].replace(",", "."))
+    return value
+
+
+def _name(value: object) -> str:
+    return _text(value).strip()
+
+
 def _amount(value: Any) -> Any:
+    value = _number(value)
     if type(value) not in (int, float) or not 0 <= value < math.inf:
         raise ValueError(f"give a number of at least 0, such as 0.05, not {value!r:.60}")
     return value
@@ -142,6 +154,7 @@ def _amount(value: Any) -> Any:
 
 def _count(least: int) -> Callable[[Any], int]:
     def read(value: Any) -> int:
+        value = _number(value)
         if type(value) not in (int, float) or value % 1 or not value >= least:
             raise ValueError(f"give a whole number of at least {least}, not {value!r:.60}")
         return int(value)
@@ -176,9 +189,9 @@ def expected_call(value: object) -> ToolCall:
     if isinstance(value, ToolCall):
         return value
     if not isinstance(value, Mapping):
-        return ToolCall(_text(value))
+        return ToolCall(_name(value))
     _refuse_unknown(value, ("tool", "arguments"))
-    return ToolCall(_text(value.get("tool")), _mapping(value.get("arguments") or {}))
+    return ToolCall(_name(value.get("tool")), _mapping(value.get("arguments") or {}))
 
 
 def _call_json(call: ToolCall) -> object:
@@ -190,7 +203,7 @@ _READERS: dict[str, Callable[[Any], Any]] = {
     "contains": _each(_fragment),
     "calls": _each(expected_call),
     "never_calls": _each(expected_call),
-    "members": _each(_text),
+    "members": _each(_name),
     "rubric": _text,
     "max_cost": _amount,
     "max_model_calls": _count(0),
@@ -199,7 +212,7 @@ _READERS: dict[str, Callable[[Any], Any]] = {
     "answers": _each(_fragment),
     "user": _text,
     "max_turns": _count(1),
-    "approve": lambda value: value if isinstance(value, bool) or callable(value) else _each(_text)(value),
+    "approve": lambda value: value if isinstance(value, bool) or callable(value) else _each(_name)(value),
     "user_id": lambda value: _text(_id(value)),
     "metadata": _mapping,
     "files": _each(_struct(File)),

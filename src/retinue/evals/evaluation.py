@@ -1,6 +1,7 @@
 """`evaluate`: runs the trials that are missing, scores them, and stores each as it ends."""
 
 import asyncio
+import difflib
 import os
 import re
 import time
@@ -15,11 +16,12 @@ from retinue.core.fingerprint import fingerprint
 from retinue.core.hooks import invoke
 from retinue.core.limits import is_number
 from retinue.core.values import to_json
+from retinue.engine.execution.checks import walk
 from retinue.engine.format.inputs import freeze_input, read_input
 from retinue.engine.options import as_dependencies, as_id, refuse_unknown
 from retinue.engine.runner import Runner, service_of
 from retinue.evals.case_files import read_cases
-from retinue.evals.cases import Case, UniqueIds, place_of
+from retinue.evals.cases import Case, UniqueIds, expected_call, place_of
 from retinue.evals.grading import applies, checked_scorers, grade
 from retinue.evals.judging import as_model
 from retinue.evals.report import Report, Score, Trial, summed
@@ -30,6 +32,7 @@ from retinue.evals.trials import Player, first_input
 from retinue.evals.users import User, UserFailed
 from retinue.evals.versions import case_version, member_version, scorer_version
 from retinue.models import Model
+from retinue.tools.base import Tool
 
 Cases = Iterable[Case] | str | os.PathLike[str]
 
@@ -74,13 +77,22 @@ def _checked_cases(cases: Cases, member: Any) -> list[Case]:
     found = read_cases(cases) if isinstance(cases, str | os.PathLike) else cases
     if not isinstance(found, Iterable) or not (found := list(found)) or not all(isinstance(c, Case) for c in found):
         raise ConfigError("evaluate takes a list of at least one Case, or the path of a file of cases.")
+    tools = {tool.name for each in walk(member) for tool in getattr(each, "tools", ()) if isinstance(tool, Tool)}
     for case in found:
         try:
+            _check_forbidden_names(case, tools)
             if case.input is not None:
                 read_input(*freeze_input(first_input(case, case.input), member), member)
         except ConfigError as error:
             raise ConfigError(f"{place_of(case)}: {error}") from None
     return list(map(UniqueIds(), found))
+
+
+def _check_forbidden_names(case: Case, tools: set[str]) -> None:
+    """A misspelt tool is never called, so the case would always pass."""
+    for name in {expected_call(call).name for call in case.never_calls or ()} - tools:
+        if near := difflib.get_close_matches(name.lower(), tools, 1, 0.85):
+            raise ConfigError(f"never_calls: there is no tool {name!r}. Did you mean {near[0]!r}?")
 
 
 def _at_least_one(name: str, value: Any) -> int:

@@ -55,7 +55,7 @@ def _is_exactly(expected: object, result: TrialResult) -> Score:
 
 
 def _plain(text: str) -> str:
-    return unicodedata.normalize("NFC", text.replace("\r\n", "\n").strip())
+    return unicodedata.normalize("NFC", text.replace("\r\n", "\n").replace("\u00a0", " ").strip())
 
 
 def _parsed(value: object) -> Any:

@@ -49,9 +49,13 @@ def difference_table(comparison: Comparison) -> Table:
     scores = [*comparison.scores.items(), *([(OVERALL, comparison.overall)] if len(comparison.scores) > 1 else [])]
     header = ["Scorer", comparison.before.name, comparison.after.name, "Change", "Cases", "p"]
     return header, [
-        [name, percent(d.before), percent(d.after), f"{d.difference * 100:+.1f}", f"{d.cases:,}", f"{d.p_value:.3f}"]
+        [name, percent(d.before), percent(d.after), f"{d.difference * 100:+.1f}", f"{d.cases:,}", _p(d.p_value)]
         for name, d in scores
     ]
+
+
+def _p(value: float) -> str:
+    return "<0.001" if value < 0.001 else f"{value:.3f}"
 
 
 def change_table(comparison: Comparison) -> Table:
