@@ -1,0 +1,1 @@
+"""The support desk that `success.py` builds in each framework."""
