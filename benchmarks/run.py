@@ -1,4 +1,4 @@
-"""Measures the client-side cost of Retinue, its peers and a bare loop against a scripted server on loopback.
+"""Measures the client-side cost of Retinue, its peers and two bare loops against a scripted server on loopback.
 
 Linux only. Use a quiet machine: contention inflates CPU time too. Samples are appended to --out and reported whole,
 so one sitting can be taken in parts.
@@ -22,20 +22,30 @@ from rig.workloads import WORKLOADS
 
 def options():
     parser = argparse.ArgumentParser(description=__doc__)
-    add, peers, workloads = parser.add_argument, list(venvs.FRAMEWORKS), list(WORKLOADS)
+    add, peers, workloads = (
+        parser.add_argument,
+        [name for name in venvs.FRAMEWORKS if name != "baseline"],
+        list(WORKLOADS),
+    )
     add("-p", "--peers", nargs="+", default=peers, choices=peers, metavar="PEER", help=", ".join(peers))
     add("-w", "--workloads", nargs="+", default=workloads, choices=workloads, metavar="NAME", help=", ".join(workloads))
+    add("-b", "--baseline", type=Path, metavar="FOLDER", help="another checkout of Retinue, to measure beside this one")
     add("-n", "--repeats", type=int, default=5, help="fresh processes for each (5); 0 only reports")
     add("-o", "--out", type=Path, default=venvs.CACHE / f"{datetime.date.today()}.jsonl", help="default: today's file")
     add("--chart", type=Path, default=venvs.PROJECT / "docs/images/performance.svg", help="where to draw the chart")
     add("--timeout", type=int, default=180, help="seconds for each process (180)")
     add("--install", action="store_true", help="only install")
-    return parser.parse_args()
+    args = parser.parse_args()
+    if args.baseline:
+        if not (args.baseline / "src/retinue").is_dir():
+            parser.error(f"{args.baseline} is not a checkout of Retinue: it has no src/retinue")
+        args.baseline, args.peers = args.baseline.resolve(), ["baseline", *args.peers]
+    return args
 
 
 @contextlib.contextmanager
 def server():
-    command = [venvs.python("floor"), "-m", "rig.server"]
+    command = [venvs.python("aiohttp"), "-m", "rig.server"]
     with subprocess.Popen(command, cwd=venvs.BENCHMARKS, stdout=subprocess.PIPE, text=True) as process:
         try:
             yield process.stdout.readline().strip() or sys.exit("The scripted server did not start.")
@@ -44,7 +54,8 @@ def server():
 
 
 def sample(peer, workload, url, timeout):
-    command = [venvs.python(peer), "-m", "rig.sample", peer, workload, url]
+    driver = "retinue" if peer == "baseline" else peer
+    command = [venvs.python(peer), "-m", "rig.sample", driver, workload, url]
     bare = {"LANG": "C.UTF-8"}  # no real key or proxy reaches a framework
     try:
         done = subprocess.run(command, cwd=venvs.BENCHMARKS, env=bare, capture_output=True, text=True, timeout=timeout)
@@ -80,11 +91,12 @@ def report(args):
     if not args.out.exists():
         sys.exit(f"There are no samples in {args.out}.")
     rows = results.current([json.loads(line) for line in args.out.read_text().splitlines()])
-    tables = [*(results.detail_table(rows, workload) for workload in WORKLOADS), results.targets_table(rows)]
+    details = [results.detail_table(rows, workload) for workload in WORKLOADS]
+    tables = [*details, results.targets_table(rows), results.baseline_table(rows)]
     print("\n\n".join(filter(None, tables)))
     print(f"\nSamples: {args.out}. Highest load average: {max((row['load'] for row in rows), default=0)}.")
     found = [results.medians(rows, measure).keys() for measure in results.MEASURES]
-    if all("retinue" in peers and peers - {"retinue", "floor"} for peers in found):
+    if all("retinue" in peers and peers & set(venvs.PEERS) for peers in found):
         args.chart.parent.mkdir(parents=True, exist_ok=True)
         args.chart.write_text(chart.draw(rows), encoding="utf-8")
         print(f"Chart: {args.chart}")
@@ -95,7 +107,7 @@ def report(args):
 def main():
     args, sound = options(), True
     if args.repeats or args.install:
-        versions = {name: venvs.install(name) for name in dict.fromkeys(["floor", *args.peers])}
+        versions = {name: venvs.install(name, args.baseline) for name in dict.fromkeys(["aiohttp", *args.peers])}
         compileall.compile_dir(venvs.BENCHMARKS / "rig", quiet=1)
         if args.install:
             return

@@ -3,7 +3,7 @@
 from html import escape
 
 from rig.results import MEASURES, medians, number
-from rig.venvs import FRAMEWORKS
+from rig.venvs import FLOORS, FRAMEWORKS
 
 COLUMNS, PANEL_WIDTH, MARGIN, TOP = 3, 340, 24, 76
 LABEL_WIDTH, BAR_WIDTH, ROW_HEIGHT = 136, 122, 19
@@ -27,7 +27,7 @@ def text(x, y, words, style="", anchor="start"):
 def panel(measure, found, x, y):
     yield text(x, y, measure.title, "heading")
     for position, (peer, value) in enumerate(sorted(found.items(), key=lambda item: item[1]), 1):
-        style = peer if peer in ("retinue", "floor") else "peer"
+        style = "retinue" if peer == "retinue" else "floor" if peer in FLOORS else "peer"
         left, base = x + LABEL_WIDTH, y + 4 + position * ROW_HEIGHT
         length = max(BAR_WIDTH * value / max(found.values()), 1)
         yield text(left - 8, base, FRAMEWORKS[peer][0], style, "end")
@@ -36,6 +36,7 @@ def panel(measure, found, x, y):
 
 
 def draw(rows):
+    rows = [row for row in rows if row["peer"] != "baseline"]
     body, y = [], TOP + 16
     for start in range(0, len(MEASURES), COLUMNS):
         band = [(measure, medians(rows, measure)) for measure in MEASURES[start : start + COLUMNS]]
@@ -50,7 +51,9 @@ def draw(rows):
         f'<rect class="paper" width="{width}" height="{height}" rx="8"/>',
         text(MARGIN, 36, title, "title"),
         text(
-            MARGIN, 56, "Shorter is better. Medians of fresh processes. The bare loop has no features: it is the floor."
+            MARGIN,
+            56,
+            "Shorter is better. Medians of fresh processes. The bare loops have no features: they are floors.",
         ),
         *body,
         "</svg>\n",

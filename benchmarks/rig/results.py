@@ -3,12 +3,14 @@
 import statistics
 from dataclasses import dataclass
 
-from rig.venvs import FRAMEWORKS
+from rig.venvs import FRAMEWORKS, PEERS
+
+MOST_OF_BASELINE = 1.1
 
 
 @dataclass(frozen=True)
 class Measure:
-    """Retinue's target is at most `of_floor` times the floor, or at most the best peer divided by `under_peer`."""
+    """Retinue's target is at most `of_floor` times the socket floor, or the best peer divided by `under_peer`."""
 
     title: str
     workload: str
@@ -19,13 +21,13 @@ class Measure:
 
 
 MEASURES = (
-    Measure("One tool turn", "turn", "cpu_ms", "ms", of_floor=1.6),
-    Measure("Streamed delta, in a burst", "stream", "cpu_us_per_delta", "µs", of_floor=1.6),
-    Measure("Streamed delta, 2 ms apart", "paced", "cpu_us_per_delta", "µs", of_floor=1.4),
-    Measure("200 tool rounds", "long", "cpu_ms_200", "ms", of_floor=1.25),
-    Measure("500 concurrent runs", "concurrent", "cpu_s", "s", of_floor=1.6),
+    Measure("One tool turn", "turn", "cpu_ms", "ms", of_floor=2.8),
+    Measure("Streamed delta, in a burst", "stream", "cpu_us_per_delta", "µs", of_floor=1.1),
+    Measure("Streamed delta, 2 ms apart", "paced", "cpu_us_per_delta", "µs", of_floor=1.1),
+    Measure("200 tool rounds", "long", "cpu_ms_200", "ms", of_floor=1.6),
+    Measure("500 concurrent runs", "concurrent", "cpu_s", "s", of_floor=2.2),
     Measure("500 concurrent runs, peak memory", "concurrent", "peak_rss_mb", "MB", of_floor=1.5),
-    Measure("Process start to first answer", "cold", "first_answer_cpu_s", "s", of_floor=1.3),
+    Measure("Process start to first answer", "cold", "first_answer_cpu_s", "s", of_floor=1.5),
     Measure("Three-deep streamed delegation", "nested", "cpu_ms", "ms", under_peer=7),
     Measure("A turn in a 100-turn SQLite session", "stored", "cpu_ms_mean", "ms", under_peer=7),
 )
@@ -51,24 +53,37 @@ def number(value):
     return f"{value:,.0f}" if value >= 99.95 else f"{value:#.3g}" if value % 1 else f"{value:.0f}"
 
 
+def amount(value, measure):
+    return "" if value is None else f"{number(value)} {measure.unit}"
+
+
 def table(header, lines):
     return "\n".join(f"| {' | '.join(line)} |" for line in [header, ["---"] * len(header), *lines])
 
 
 def targets_table(rows):
-    header = ["Workload (client CPU)", "Floor", "Retinue", "Best peer", "Ratio", "Target", "Result"]
+    header = [
+        "Workload (client CPU)",
+        "Socket floor",
+        "aiohttp floor",
+        "Retinue",
+        "Best peer",
+        "Ratio",
+        "Target",
+        "Result",
+    ]
     return table(header, [target_line(measure, medians(rows, measure)) for measure in MEASURES])
 
 
 def target_line(measure, found):
-    floor, ours = found.pop("floor", None), found.pop("retinue", None)
-    best = min(found, key=found.get, default=None)
-    cells = ["" if value is None else f"{number(value)} {measure.unit}" for value in (floor, ours, found.get(best))]
+    floor, ours = found.get("socket"), found.get("retinue")
+    best = min((peer for peer in PEERS if peer in found), key=found.get, default=None)
+    cells = [amount(found.get(name), measure) for name in ("socket", "aiohttp", "retinue", best)]
     if best:
         cells[-1] += f" ({FRAMEWORKS[best][0]})"
     ratio, result = "", "not measured"
     if measure.of_floor:
-        target = f"≤ {measure.of_floor}x floor"
+        target = f"≤ {measure.of_floor}x the socket"
         if ours and floor:
             ratio, result = f"{ours / floor:.2f}x", "met" if ours <= floor * measure.of_floor else "missed"
     else:
@@ -77,6 +92,16 @@ def target_line(measure, found):
             ratio = f"1/{found[best] / ours:.1f}"
             result = "met" if ours * measure.under_peer <= found[best] else "missed"
     return [measure.title, *cells, ratio, target, result]
+
+
+def baseline_table(rows):
+    lines = []
+    for measure in MEASURES:
+        found = medians(rows, measure)
+        if (before := found.get("baseline")) and (ours := found.get("retinue")):
+            cells = amount(before, measure), amount(ours, measure), f"{ours / before:.2f}x", f"≤ {MOST_OF_BASELINE}x"
+            lines.append([measure.title, *cells, "met" if ours <= before * MOST_OF_BASELINE else "missed"])
+    return table(["Workload (client CPU)", "Baseline", "Retinue", "Ratio", "Target", "Result"], lines) if lines else ""
 
 
 def detail_table(rows, workload):

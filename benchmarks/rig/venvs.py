@@ -13,8 +13,10 @@ CACHE = PROJECT / ".cache" / "bench"
 
 # Each driver's label, and the package whose version is reported.
 FRAMEWORKS = {
-    "floor": ("Bare aiohttp loop", "aiohttp"),
+    "socket": ("Bare socket loop", "httptools"),
+    "aiohttp": ("Bare aiohttp loop", "aiohttp"),
     "retinue": ("Retinue", "retinue"),
+    "baseline": ("Retinue's baseline", "retinue"),  # another checkout, such as the last release
     "adk": ("Google ADK", "google-adk"),
     "agno": ("Agno", "agno"),
     "autogen": ("AutoGen", "autogen-agentchat"),
@@ -23,6 +25,8 @@ FRAMEWORKS = {
     "openai-agents": ("OpenAI Agents SDK", "openai-agents"),
     "pydantic-ai": ("Pydantic AI", "pydantic-ai-slim"),
 }
+FLOORS = "socket", "aiohttp"
+PEERS = tuple(name for name in FRAMEWORKS if name not in (*FLOORS, "retinue", "baseline"))
 
 
 def python(name):
@@ -33,12 +37,13 @@ def pins(name):
     return BENCHMARKS / "peers" / f"{name}.txt"
 
 
-def install(name):
-    """Bring a framework's environment up to date, and return its version."""
-    if name == "retinue":
-        sources = [PROJECT / "pyproject.toml", pins("floor"), *sorted((PROJECT / "src").rglob("*.py"))]
-        # As a user would install it, on the floor's own aiohttp and msgspec.
-        packages = ["--reinstall-package", "retinue", "--constraint", pins("floor"), PROJECT]
+def install(name, baseline=None):
+    """Bring a framework's environment up to date, and return its version. `baseline` is the other checkout's path."""
+    if checkout := {"retinue": PROJECT, "baseline": baseline}.get(name):
+        code = [path for path in (checkout / "src").rglob("*") if path.suffix in (".py", ".sql")]
+        sources = [checkout / "pyproject.toml", pins("socket"), *sorted(code)]
+        # As a user would install it, on the floor's own httptools and msgspec.
+        packages = ["--reinstall-package", "retinue", "--constraint", pins("socket"), checkout]
     else:
         sources, packages = [pins(name)], ["--exact", "--requirement", pins(name)]
     digest = hashlib.sha256(sys.version.encode() + b"".join(path.read_bytes() for path in sources)).hexdigest()[:8]
@@ -49,7 +54,7 @@ def install(name):
         # With no bytecode, a cold start would measure the compiler.
         uv("pip", "install", "--compile-bytecode", "--python", python(name), *packages)
         stamp.write_text(digest)
-    if name == "retinue":
+    if checkout:
         return f"source {digest}"
     return dict(line.split("==") for line in pins(name).read_text().splitlines() if "==" in line)[FRAMEWORKS[name][1]]
 

@@ -1,8 +1,8 @@
-"""The floor: the least that an agent loop can do, written by hand on aiohttp and msgspec."""
+"""The least that an agent loop can do, written by hand on msgspec. Each floor runs it on an HTTP client of its own.
 
-import functools
+A floor supplies `whole(body)`, which posts a request and returns the reply's body, and `pieces(body)`, which yields it.
+"""
 
-import aiohttp
 import msgspec
 
 from rig.settings import BASE_URL, KEY, MODEL, QUESTION
@@ -59,24 +59,14 @@ def opening(prompt):
     return [{"role": "system", "content": prompt}, {"role": "user", "content": QUESTION}]
 
 
-@functools.cache
-def session():  # the connection cap is the openai SDK's
-    return aiohttp.ClientSession(headers=HEADERS, connector=aiohttp.TCPConnector(limit=1000), raise_for_status=True)
-
-
-async def close():
-    await session().close()
-
-
-def plain(prompt, tools):
+def plain(whole, prompt, tools):
     schemas, by_name = [schema(t) for t in tools], {t.__name__: t for t in tools}
 
     async def run():
         messages = opening(prompt)
         while True:
             body = encode({"model": MODEL, "messages": messages, "tools": schemas})
-            async with session().post(URL, data=body) as response:
-                message = decode(await response.read()).choices[0].message
+            message = decode(await whole(body)).choices[0].message
             if not message.tool_calls:
                 return message.content
             messages.append(message)
@@ -87,16 +77,15 @@ def plain(prompt, tools):
     return run
 
 
-def streamed(prompt):
+def streamed(pieces, prompt):
     async def run():
         rest = b""
         body = encode({"model": MODEL, "messages": opening(prompt), "stream": True})
-        async with session().post(URL, data=body) as response:
-            async for chunk in response.content.iter_any():
-                *lines, rest = (rest + chunk).split(b"\n")
-                for line in lines:
-                    if line.startswith(b"data: {"):
-                        for choice in decode(line[6:]).choices:
-                            yield choice.delta.content
+        async for piece in pieces(body):
+            *lines, rest = (rest + piece).split(b"\n")
+            for line in lines:
+                if line.startswith(b"data: {"):
+                    for choice in decode(line[6:]).choices:
+                        yield choice.delta.content
 
     return run
