@@ -1,7 +1,7 @@
 import asyncio
 
 import pytest
-from storage.services import fresh_database
+from storage.services import fresh_schema
 
 from retinue.stores.memory import MemoryStore
 from retinue.stores.open import open_store
@@ -10,7 +10,7 @@ POSTGRES = pytest.param("postgres", marks=pytest.mark.xdist_group("services"))
 
 
 def location(kind, tmp_path):
-    return fresh_database() if kind == "postgres" else str(tmp_path / "new folder" / "runs.db")
+    return fresh_schema() if kind == "postgres" else str(tmp_path / "new folder" / "runs.db")
 
 
 @pytest.fixture

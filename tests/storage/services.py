@@ -34,3 +34,10 @@ def fresh_database():
     name = f"test_{secrets.token_hex(6)}"
     postgres().sql(f"CREATE DATABASE {name}")
     return postgres().url(name)
+
+
+def fresh_schema():
+    """An empty store, for a test that needs no database of its own, which takes several times as long to make."""
+    name = f"test_{secrets.token_hex(6)}"
+    postgres().sql(f"CREATE SCHEMA {name}")
+    return f"{postgres().url()}?search_path={name}"

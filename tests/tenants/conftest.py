@@ -1,5 +1,5 @@
 import pytest
-from storage.services import fresh_database
+from storage.services import fresh_schema
 
 from retinue import Runner
 
@@ -22,9 +22,9 @@ def file(tmp_path):
 
 @pytest.fixture(params=["memory", "sqlite", POSTGRES])
 def db(request, file):
-    return fresh_database() if request.param == "postgres" else file if request.param == "sqlite" else None
+    return fresh_schema() if request.param == "postgres" else file if request.param == "sqlite" else None
 
 
 @pytest.fixture(params=["sqlite", POSTGRES])
 def shared_db(request, file):
-    return fresh_database() if request.param == "postgres" else file
+    return fresh_schema() if request.param == "postgres" else file
