@@ -2,11 +2,12 @@
 
 Passages are 60 words drawn from 50,000 with Zipf's law, and a query is six words of one of them. The embedder sums a
 fixed random vector of 384 numbers for each word, so the times are Retinue's own. They are medians of CPU time, in a
-fresh process. With --db, the work is in another process, so they are wall time; give it an empty database. Linux only.
+fresh process. --db takes an empty PostgreSQL database on this machine, whose CPU time is then added. Linux only.
 """
 
 import argparse
 import asyncio
+import contextlib
 import functools
 import json
 import os
@@ -44,8 +45,27 @@ def passages(document):
     return [" ".join(f"w{word}" for word in row) for row in drawn]
 
 
-def median_ms(work, items, clock):
-    times = []
+def clock_for(db):
+    """CPU seconds of this process, and of the PostgreSQL processes that are serving the database."""
+    backends = []
+    for process in Path("/proc").glob("[0-9]*") if "://" in db else ():
+        with contextlib.suppress(OSError):
+            title = (process / "cmdline").read_bytes().split()
+            if title[:1] == [b"postgres:"] and db.rpartition("/")[2].encode() in title:
+                backends.append(process / "schedstat")
+    used = dict.fromkeys(backends, 0)
+
+    def clock():
+        for backend in backends:
+            with contextlib.suppress(OSError):  # it may have ended
+                used[backend] = int(backend.read_text().split()[0])
+        return time.process_time() + sum(used.values()) / 1e9
+
+    return clock
+
+
+def median_ms(work, items, db):
+    times, clock = [], clock_for(db)
     for item in items:
         began = clock()
         work(item)
@@ -62,7 +82,7 @@ def measure_search(db, embedder):
     def search(passage):
         found.append(any(passage in hit.text for hit in knowledge.search(" ".join(passage.split()[:6]))))
 
-    ms = median_ms(search, wanted, time.perf_counter if "://" in db else time.process_time)
+    ms = median_ms(search, wanted, db)
     peak = int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]) / 1024
     return {"ms": ms, "first": first, "peak": peak, "found": statistics.mean(found)}
 
@@ -94,7 +114,6 @@ def recall_growth(db, others):
         return [call("remember", text=" ".join(text.split()[:12])) for text in passages(0)[:50]]
 
     agent = Agent(name="a", tools=[Memory()], model=ScriptedModel(respond=respond, record=False))
-    clock = time.perf_counter if "://" in db else time.process_time
     with Runner(agent, db=db) as runner:
 
         async def tell(users):
@@ -103,7 +122,7 @@ def recall_growth(db, others):
         told = 0
         for count in (0, others):
             asyncio.run(tell(range(told, told := count // 50 + 1)))
-            ms = median_ms(lambda _: runner.run("ask", user_id="user 0"), range(QUERIES), clock)
+            ms = median_ms(lambda _: runner.run("ask", user_id="user 0"), range(QUERIES), db)
             print(f"A run that recalls among 50 memories, beside {count:,} of other users: {ms:.1f} ms", flush=True)
 
 

@@ -79,6 +79,7 @@ def test_tenants_and_metadata_narrow_a_search(vector_db):
 
 def test_the_best_of_many_matches_is_found_and_a_filter_reaches_past_them(db, monkeypatch):
     monkeypatch.setattr("retinue.tools.retrieval.index._MOST_MATCHES", 200)
+    monkeypatch.setattr("retinue.tools.retrieval.index._COMMON", 100)
     knowledge = Knowledge(db=db)
     sections = (
         f"# {n}\nA tax form, number {n}, in {'blue' if n % 2 else 'red'} ink on thick paper." for n in range(300)
@@ -89,6 +90,8 @@ def test_the_best_of_many_matches_is_found_and_a_filter_reaches_past_them(db, mo
     assert knowledge.search("blue tax 217")[0].section == "217"
     assert ids(knowledge.search("blue tax", where={"kind": "essay"})) == ["best"]
     assert len(knowledge.search("tax", limit=250)) == 250
+    knowledge.remove("forms")
+    assert knowledge.search("blue tax") == Knowledge(db=db).search("blue tax")
 
 
 def test_each_kind_of_file_is_split_on_its_structure(docs):

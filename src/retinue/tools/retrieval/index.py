@@ -27,6 +27,7 @@ log = logging.getLogger("retinue.knowledge")
 Progress = Callable[[str, int, int], object]
 
 _CANDIDATES = 100  # that keywords nominate, and that meaning does, at the least
+_COMMON = 1_000  # passages that have a term
 _MOST_MATCHES = 5_000  # commoner terms than would give this many do not nominate, though they count in the score
 # pgvector takes over ten times as long for each vector as NumPy does, but it spares us reading and keeping them.
 _MOST_IN_DATABASE = 2_000
@@ -72,6 +73,7 @@ class Index:
         self.name, self._roots, self._embedder = name, roots, embedder
         self._embedded: dict[int, int] = {}  # for each collection, a revision at which nothing lacked a vector
         self._matrices: dict[int, tuple[int, Matrix]] = {}  # likewise, with the least recently used first
+        self._common: dict[tuple[int, ...], tuple[int, dict[str, int]]] = {}
         self._locks: dict[asyncio.AbstractEventLoop, asyncio.Lock] = {}
 
     def turn(self) -> asyncio.Lock:
@@ -120,9 +122,7 @@ class Index:
         if not collections or not query:
             return []
         scope, depth = Scope([found.id for found in collections], self._roots, metadata), max(_CANDIDATES, 2 * limit)
-        terms = query_terms(query)
-        frequencies = dict(zip(terms, await self.table.frequencies(scope.collections, terms), strict=True))
-        corpus = Corpus(sum(c.passages for c in collections), sum(c.terms for c in collections), frequencies)
+        corpus = await self._corpus(collections, query_terms(query))
         by_keyword = await self._by_keyword(scope, corpus, depth)
         cosines = await self._by_meaning(collections, scope, query, depth, by_keyword)
         passages = await self.table.read({*by_keyword, *cosines.by_key})
@@ -132,6 +132,19 @@ class Index:
             for key, score in best
             for p in [passages[key]]
         ]
+
+    async def _corpus(self, collections: list[Collection], terms: list[str]) -> Corpus:
+        """Counting a common term reads many rows, so its count is kept until the size has changed by a tenth."""
+        ids, size = tuple(c.id for c in collections), sum(c.passages for c in collections)
+        counted_at, common = self._common.get(ids) or (size, {})
+        if abs(size - counted_at) > size / 10:
+            counted_at, common = size, {}
+        unknown = [term for term in terms if term not in common]
+        counts = dict(zip(unknown, await self.table.frequencies(ids, unknown), strict=True))
+        if found := {term: count for term, count in counts.items() if count > _COMMON}:
+            self._common[ids] = counted_at, common | found
+        frequencies = {term: counts[term] if term in counts else common[term] for term in terms}
+        return Corpus(size, sum(c.terms for c in collections), frequencies)
 
     async def _by_keyword(self, scope: Scope, corpus: Corpus, depth: int) -> list[int]:
         frequencies, weights = corpus.frequencies, corpus.weights()
