@@ -7,6 +7,7 @@ from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, Generic, Literal, Self, TypedDict, Unpack, cast, overload
 
 from retinue.core.context import Output
+from retinue.core.durations import Duration
 from retinue.core.errors import ConfigError
 from retinue.core.hooks import Hooks, as_hooks, can_take
 from retinue.core.limits import Action, ErrorPolicy, Limits, as_policy, given
@@ -18,7 +19,7 @@ from retinue.engine.streams import AsyncStream, Stream
 from retinue.models.choice import ModelChoice, as_model_choice
 from retinue.tools.base import Tool
 from retinue.tools.delegation import delegation_tool
-from retinue.tools.options import Approval
+from retinue.tools.options import Approval, CallOptions, as_previous_names
 from retinue.tools.toolset import Toolset
 
 
@@ -30,6 +31,7 @@ class MemberOptions(TypedDict, total=False):
     limits: Limits | None
     on_error: Action | ErrorPolicy | None
     read_only: bool
+    previous_names: Sequence[str]
 
 
 class _Immutable(ABCMeta):
@@ -66,6 +68,7 @@ class Member(Generic[Output], metaclass=_Immutable):
         limits: Bounds on it and everything beneath it.
         on_error: What a failure of one of its members or tools does.
         read_only: Offer only read-only tools, here and beneath.
+        previous_names: Names that it had before, so that open runs survive a rename.
     """
 
     kind: str = "pattern"
@@ -88,6 +91,7 @@ class Member(Generic[Output], metaclass=_Immutable):
             raise ConfigError(f"{type(self).__name__}(name={name!r}): a name is any text that is not empty.")
         refuse_unknown(f"{type(self).__name__} {name!r}", options, MemberOptions, type(self).__init__)
         self.name = name
+        self.previous_names = as_previous_names(repr(name), options.get("previous_names"))
         self.description = options.get("description") or ""
         if not isinstance(self.description, str):
             raise ConfigError(f"{name}: description= takes text, not a {type(self.description).__name__}.")
@@ -129,14 +133,16 @@ class Member(Generic[Output], metaclass=_Immutable):
         description: str | None = None,
         requires_approval: bool | Approval = False,
         approvers: Sequence[str] = (),
+        expires: Duration | None = None,
     ) -> Tool:
         """A tool that runs this member and gives its output. An agent's `tools=` also takes a member as it is.
 
         The default name is `ask_<member>`. The model writes a `task`, or the fields of the member's `input_type`.
         """
-        return delegation_tool(
-            self, name, description or f"Ask {self.name}. {self.description}", requires_approval, approvers
+        options = CallOptions(
+            requires_approval=requires_approval or bool(approvers), approvers=approvers, expires=expires
         )
+        return delegation_tool(self, name, description or f"Ask {self.name}. {self.description}", options)
 
     def models_used(self) -> Sequence[ModelChoice | None]:
         """The models that it calls itself, to be checked before a run. None stands for its own or inherited model."""

@@ -1,4 +1,5 @@
 import asyncio
+import contextlib
 import inspect
 from datetime import timedelta
 
@@ -15,6 +16,19 @@ def remembering(runner):
     """The runner, once Ada has the memory "m"."""
     asyncio.run(Memories(service_of(runner).store, **HERS).add("m", "secret", "r"))
     return runner
+
+
+def scheduling(runner):
+    """The runner, once Ada has the schedule "hers"."""
+    runner.schedule("hers", "secret", cron="0 0 * * *", **HERS)
+    return runner
+
+
+def replaces_hers(runner, who):
+    with contextlib.suppress(ConfigError):
+        runner.schedule("hers", "mine", cron="0 0 * * *", **who)
+        runner.unschedule("hers", **who)
+    return [schedule.input for schedule in runner.schedules(**HERS)] != ["secret"]
 
 
 def as_user(who):
@@ -40,6 +54,10 @@ CALLS = {
     "prune": lambda r, who: who["tenant"] != "acme" and r.prune(older_than=timedelta(0), tenant=who["tenant"]),
     "inbox": lambda r, who: r.inbox(Caller(who["user_id"] or "ada", tenant=who["tenant"])),
     "resume as a caller": lambda r, who: r.resume("r", by=Caller(who["user_id"] or "ada", tenant=who["tenant"])),
+    "signal": lambda r, who: r.signal("r", "paid", **who),
+    "schedule": lambda r, who: replaces_hers(scheduling(r), who),
+    "schedules": lambda r, who: [s for s in scheduling(r).schedules(**who) if s.input == "secret"],
+    "unschedule": lambda r, who: scheduling(r).unschedule("hers", **who) is None,
     "feedback": lambda r, who: r.feedback("r", 0, **who),
     "usage": lambda r, who: r.usage(**who).model_calls,
     "usage_by": lambda r, who: r.usage_by(["member"], **who),
@@ -48,7 +66,7 @@ CALLS = {
     "delete_memory": lambda r, who: remembering(r).delete_memory("m", **as_user(who)) is None,
 }
 # These name no tenant's run, session or user. They are for whoever operates the runner.
-OPERATORS = {"close", "member", "subscribe", "unsubscribe"}
+OPERATORS = {"check_open_runs", "wake", "close", "member", "subscribe", "unsubscribe"}
 
 STRANGERS = {
     "another tenant": {"tenant": "bolt", "user_id": "ada"},

@@ -37,6 +37,8 @@ class Caller:
 
     def may_answer(self, request: Request, user_id: str | None) -> bool:
         """Whether the caller may answer a request in a run of its tenant that belongs to `user_id`."""
+        if not request.is_for_person:
+            return False
         if request.approvers:
             return self.user_id != user_id and any(role in self.roles for role in request.approvers)
         return self.user_id == user_id or ADMIN in self.roles

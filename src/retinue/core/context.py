@@ -6,6 +6,7 @@ from typing import Any, Protocol, overload
 
 from typing_extensions import TypeVar
 
+from retinue.core.durations import Duration
 from retinue.core.messages import Message, ModelRequest, ModelResponse
 from retinue.core.prices import Price
 from retinue.core.usage import Usage
@@ -20,6 +21,9 @@ class Callee(Protocol[Output]):
 
     @property
     def name(self) -> str: ...
+
+    @property
+    def previous_names(self) -> tuple[str, ...]: ...
 
     @property
     def input_type(self) -> Any: ...
@@ -117,8 +121,20 @@ class Context(Protocol[Dependencies]):
     ) -> Any:
         """Call a function once, and store its result for any resume."""
 
-    async def ask(self, question: str, *, key: str | None = None) -> Any:
-        """Pause the run until a person replies. Give a `key` if the wording may differ when the run is resumed."""
+    async def ask(self, question: str, *, key: str | None = None, expires: Duration | None = None) -> Any:
+        """Pause the run until a person replies. Raises TimeoutError if nobody has by the time that it `expires`.
+
+        Give a `key` if the wording may differ when the run is resumed.
+        """
+
+    async def sleep(self, duration: Duration) -> None:
+        """Pause the run for so many seconds, or for a timedelta. It holds no process meanwhile: see `Runner.wake`."""
+
+    async def receive(self, name: str, timeout: Duration | None = None) -> Any:
+        """Pause the run until `Runner.signal` sends it a signal of this name, and return the signal's value.
+
+        Each signal is received once and in order, even one that came early. Raises TimeoutError after `timeout`.
+        """
 
     async def call_model(self, request: ModelRequest, *, model: Any = None, key: str | None = None) -> ModelResponse:
         """Make one model call outside any conversation, with `model` or else the member's own.

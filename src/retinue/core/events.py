@@ -228,7 +228,7 @@ class FailureContainedEvent(Event, frozen=True, kw_only=True):
 
 
 class InputRequestedEvent(Event, frozen=True, kw_only=True):
-    """Something asked for a person."""
+    """Something began to wait: for a person, a timer or a signal."""
 
     request: Request
 
@@ -237,6 +237,8 @@ class InputAnsweredEvent(Event, frozen=True, kw_only=True):
     """A request was answered. `approved` is None for a question or an `Outcome`; `value` is the reply or reason.
 
     `by` is the user id of whoever answered, if that is known. `arguments` are those that an approver changed a call to.
+    A timer's end and a signal's value come this way too. `expired` says that nothing came in time. `reply_metadata` is
+    that of a session's message which was the reply.
     """
 
     request_id: str
@@ -244,6 +246,8 @@ class InputAnsweredEvent(Event, frozen=True, kw_only=True):
     value: Any = None
     arguments: dict[str, Any] | None = None
     by: str | None = None
+    expired: bool = False
+    reply_metadata: dict[str, Any] | None = None
 
 
 class MessageReceivedEvent(Event, frozen=True, kw_only=True):

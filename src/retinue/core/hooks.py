@@ -17,12 +17,17 @@ _PARAMETERS = {
     "after_model": "ctx, response",
     "before_tool": "ctx, call",
     "after_tool": "ctx, call, result",
+    "before_message": "ctx, message",
 }
 
 
 @dataclass(frozen=True, kw_only=True)
 class Hooks:
-    """Functions, sync or async. Returning None changes nothing, and raising fails the member."""
+    """Functions, sync or async. Returning None changes nothing, and raising fails the member.
+
+    `before_message` is different: it sees a reply to a question, or a message sent in mid-run, before that is stored.
+    Raising refuses the message, and leaves the run as it was.
+    """
 
     before_run: Callable[[Context, Any], Any] | None = None
     after_run: Callable[[Context, Any], Any] | None = None
@@ -30,6 +35,7 @@ class Hooks:
     after_model: Callable[[Context, ModelResponse], _Reply] | None = None
     before_tool: Callable[[Context, ToolCall], Any] | None = None
     after_tool: Callable[[Context, ToolCall, Any], Any] | None = None
+    before_message: Callable[[Context, Any], Any] | None = None
 
     def __post_init__(self) -> None:
         for field in fields(self):

@@ -4,6 +4,7 @@ from collections.abc import Awaitable, Callable, Coroutine, Iterable, Mapping, S
 from typing import Any, Protocol, TypeVar
 
 from retinue.core.context import Callee, Context, Dependencies
+from retinue.core.durations import Duration
 from retinue.core.errors import RunError
 from retinue.core.events import Event, ModelCallCompletedEvent, Purpose, ToolCallCompletedEvent
 from retinue.core.messages import Message, ModelRequest, ToolCall, ToolSpec
@@ -143,7 +144,9 @@ class PatternContext(Context[Dependencies], Protocol[Dependencies]):
     async def call(self, member: Callee[T], input: object, *, key: str | None = None, step: str | None = None) -> T:
         """Run a member beneath this one, and return its output. Raises RunError if it fails."""
 
-    async def ask(self, question: str, *, key: str | None = None, step: str | None = None) -> Any:
+    async def ask(
+        self, question: str, *, key: str | None = None, expires: Duration | None = None, step: str | None = None
+    ) -> Any:
         """Pause the run until a person replies."""
 
     async def gather(self, jobs: Iterable[Coroutine[Any, Any, T]]) -> list[T]:

@@ -2,15 +2,20 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from typing import Any, Literal
 
 from msgspec import Struct
 
-RequestKind = Literal["approval", "question", "in_doubt"]
+RequestKind = Literal["approval", "question", "in_doubt", "timer", "signal"]
 
 
 class Request(Struct, frozen=True, kw_only=True):
-    """An open request in a tree. Answer it by its `id`, which lasts across resumes."""
+    """Something that a run waits for. Answer it by its `id`, which lasts across resumes.
+
+    A "timer" and a "signal" take no answer. `name` is the signal's. `until`, in seconds since the epoch, is when a
+    timer ends or any other request expires.
+    """
 
     id: str
     kind: RequestKind
@@ -19,6 +24,19 @@ class Request(Struct, frozen=True, kw_only=True):
     arguments: dict[str, Any] | None = None
     question: str | None = None
     approvers: tuple[str, ...] = ()  # the roles that may answer. With none, the run's user or an admin may.
+    name: str | None = None
+    until: float | None = None
+
+    @property
+    def is_for_person(self) -> bool:
+        return self.kind not in ("timer", "signal")
+
+    def describe_wait(self) -> str:
+        """What a timer or a signal waits for, in words."""
+        when = datetime.fromtimestamp(self.until or 0, UTC).strftime("%Y-%m-%d %H:%M:%S UTC")
+        if self.kind == "timer":
+            return f"a timer that ends at {when}"
+        return f"the signal {self.name!r}" + (f", until {when}" if self.until else "")
 
 
 @dataclass(frozen=True, kw_only=True)

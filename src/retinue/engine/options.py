@@ -49,6 +49,14 @@ class RunOptions(GivenOptions, total=False):
     supersede: bool
 
 
+class ScheduleOptions(TypedDict, total=False):
+    tenant: str | None
+    user_id: str | None
+    session_id: str | None
+    metadata: Mapping[str, Any] | None
+    limits: Limits | None
+
+
 class OneOffOptions(RunOptions, total=False):
     db: Database
     model: ModelChoice | None
@@ -100,6 +108,12 @@ def as_caller(value: object) -> Caller:
     if not isinstance(value, Caller):
         raise ConfigError(f"Say who is acting with Caller(user_id, tenant=..., roles=[...]), not {value!r:.40}.")
     return value
+
+
+def as_signal_name(name: object) -> str:
+    if not (isinstance(name, str) and 0 < len(name) <= MAX_ID):
+        raise ConfigError(f"A signal's name is text of 1 to {MAX_ID} characters, not {name!r:.80}.")
+    return name
 
 
 def as_message(text: Any) -> str:

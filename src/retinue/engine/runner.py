@@ -5,7 +5,7 @@ import time
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterable, Iterator, Mapping, Sequence
 from datetime import timedelta
 from functools import partial
-from typing import TYPE_CHECKING, Any, Generic, Literal, Self, Unpack, get_args, overload
+from typing import TYPE_CHECKING, Any, Generic, Literal, Self, Unpack, cast, get_args, overload
 
 from retinue.core.blocking import block_on, blocking, iterate
 from retinue.core.callers import Caller
@@ -31,6 +31,7 @@ from retinue.engine.options import (
     OneOffOptions,
     ResumeOptions,
     RunOptions,
+    ScheduleOptions,
     UsageOptions,
     as_caller,
     as_dependencies,
@@ -38,6 +39,7 @@ from retinue.engine.options import (
     as_id,
     as_message,
     as_score,
+    as_signal_name,
     as_tenant,
     refuse_unknown,
 )
@@ -54,6 +56,8 @@ from retinue.stores.memory import MemoryStore
 from retinue.stores.open import Database, open_store
 
 if TYPE_CHECKING:
+    from retinue.engine.service.open_runs import BrokenRun
+    from retinue.engine.service.schedules import Schedule
     from retinue.stores.retrieval.memories import StoredMemory
 
 Later = Coroutine[Any, Any, RunResult[Output]]
@@ -118,10 +122,27 @@ class Runner(Generic[Output]):
         trial: str | None = None,
         recording: list[RecordedCall] | None = None,
     ) -> Attempt:
-        """Everything that can be wrong with a call is found here, in the caller's own frame."""
         refuse_unknown("run", options, RunOptions)
+        admission, dependencies = self._service.admission, self._dependencies(options, background)
+        row, request, metadata = self._new_row(input, options, list(dependencies), recording)
+        row.managed, row.trial = background and admission.managed, trial
+        work = partial(admission.begin, row=row, request=request)
+        attempt = self._service.attempt(row.run_id, work, dependencies, background=background)
+        attempt.metadata = metadata
+        if admission.guard.hooks:  # a stream can be sent a message before its run begins
+            attempt.guard = partial(admission.guard.check, row, dependencies=dependencies)
+        return attempt
+
+    def _new_row(
+        self,
+        input: object,
+        options: RunOptions,
+        dependencies: Sequence[str] = (),
+        recording: list[RecordedCall] | None = None,
+    ) -> tuple[RunRow, RunRequest, dict[str, Any] | None]:
+        """Everything that can be wrong with a call is found here, in the caller's own frame."""
         admission, member = self._service.admission, self._service.require_member()
-        metadata, dependencies = read_only_metadata(options.get("metadata")), self._dependencies(options, background)
+        metadata = read_only_metadata(options.get("metadata"))
         request = RunRequest(
             member.kind,
             *freeze_input(input, member),
@@ -147,13 +168,8 @@ class Runner(Generic[Output]):
             request=dumps(request),
             created=now,
             updated=now,
-            managed=background and admission.managed,
-            trial=trial,
         )
-        work = partial(admission.begin, row=row, request=request)
-        attempt = self._service.attempt(row.run_id, work, dependencies, background=background)
-        attempt.metadata = metadata
-        return attempt
+        return row, request, metadata
 
     def _dependencies(self, options: AttemptOptions, background: bool) -> dict[str, Any]:
         dependencies = as_dependencies(options.get("dependencies"))
@@ -394,10 +410,70 @@ class Runner(Generic[Output]):
         self, run_id: str, text: str, *, tenant: str | None = None, user_id: str | None = None
     ) -> None:
         """Give a running run a message. Raises BusyError if it is not running, or ends before the message arrives."""
-        self._service.admission.check_size(text, {})
-        await self._service.management.send(
-            await self._service.reader.find(run_id, scope_of(tenant, user_id)), as_message(text)
+        await self._service.send(await self._service.reader.find(run_id, scope_of(tenant, user_id)), as_message(text))
+
+    async def signal_async(
+        self,
+        run_id: str,
+        name: str,
+        value: object = None,
+        *,
+        key: str | None = None,
+        tenant: str | None = None,
+        user_id: str | None = None,
+    ) -> bool:
+        """Store a signal for a run's `ctx.receive(name)`, whatever the run is doing.
+
+        Returns False, and drops it, if the run has had a signal with this `key`.
+        """
+        row = await self._service.reader.find(run_id, scope_of(tenant, user_id))
+        return await self._service.management.signal(row, as_signal_name(name), value, as_id("key", key))
+
+    async def wake_async(self, *, dependencies: Mapping[str, Any] | None = None) -> list[RunResult[Output]]:
+        """Go on with every run that is due or has its signal, and start those of schedules that are due.
+
+        It covers all tenants, and returns the results once the runs stop again. A server and a worker do this by
+        themselves.
+        """
+        from retinue.engine.service.waking import wake
+
+        return await wake(self._service, as_dependencies(dependencies))
+
+    async def schedule_async(
+        self, id: str, input: object, *, cron: str, timezone: str = "UTC", **options: Unpack[ScheduleOptions]
+    ) -> "Schedule":
+        """Start a run with this input at each time that `cron` names. It replaces any schedule with this `id`."""
+        from retinue.engine.service.schedules import put_schedule
+
+        refuse_unknown("schedule", options, ScheduleOptions)
+        return await put_schedule(
+            self._service.store, id, self._new_row(input, cast(RunOptions, options))[0], cron, timezone
         )
+
+    async def schedules_async(
+        self, *, tenant: str | None = None, user_id: str | None = None, all_tenants: bool = False
+    ) -> list["Schedule"]:
+        """The schedules of every member, each with its `next_time`."""
+        from retinue.engine.service.schedules import list_schedules
+
+        return await list_schedules(
+            self._service.store, scope_of(tenant, user_id, all_tenants=all_tenants), all_tenants
+        )
+
+    async def unschedule_async(self, id: str, *, tenant: str | None = None, user_id: str | None = None) -> None:
+        """Remove a schedule. The runs that it has started stay."""
+        from retinue.engine.service.schedules import remove_schedule
+
+        await remove_schedule(self._service.store, id, scope_of(tenant, user_id))
+
+    async def check_open_runs_async(self, *, dependencies: Mapping[str, Any] | None = None) -> list["BrokenRun"]:
+        """The open runs, of all tenants, that this code could not resume. Each has its `run_id` and the `reason`.
+
+        It replays a copy of each run in memory, calls no model and no tool, and changes nothing.
+        """
+        from retinue.engine.service.open_runs import check_open_runs
+
+        return await check_open_runs(self._service, as_dependencies(dependencies))
 
     async def feedback_async(
         self,
@@ -481,6 +557,12 @@ class Runner(Generic[Output]):
     history = blocking(history_async)
     events = blocking(events_async)
     send = blocking(send_async)
+    signal = blocking(signal_async)
+    wake = blocking(wake_async)
+    schedule = blocking(schedule_async)
+    schedules = blocking(schedules_async)
+    unschedule = blocking(unschedule_async)
+    check_open_runs = blocking(check_open_runs_async)
     feedback = blocking(feedback_async)
     cancel = blocking(cancel_async)
     delete = blocking(delete_async)

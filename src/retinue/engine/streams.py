@@ -83,7 +83,8 @@ class _Handle(Generic[Output]):
 
     def send(self, text: str) -> None:
         """Give the agent that is talking with the user a message, at its next step."""
-        self._attempt.send(as_message(text))
+        text, guard = as_message(text), self._attempt.guard
+        self._attempt.send(block_on(guard(text)) if guard else text)
 
     def _claim(self) -> None:
         if self._read:

@@ -26,9 +26,10 @@ def find_member(owner: str, what: str, name: object, members: Iterable[Member[An
     """The member that `name` names, or is."""
     by_name = {member.name: member for member in members}
     text = name.name if isinstance(name, Member) else name
-    if not isinstance(text, str) or text not in by_name:
+    known = {old: member for member in by_name.values() for old in member.previous_names} | by_name
+    if not isinstance(text, str) or text not in known:
         raise ConfigError(f"{owner}: {what} names {text!r}, which is not a member.{suggestion(str(text), by_name)}")
-    return by_name[text]
+    return known[text]
 
 
 def as_count(owner: str, name: str, value: int) -> int:

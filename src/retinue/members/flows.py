@@ -53,8 +53,9 @@ class Parallel(Pattern[dict[str, Any]]):
 
     async def act(self, ctx: PatternContext, input: Any) -> dict[str, Any]:
         async def branch(member: Member[Any]) -> dict[str, Any]:
+            step, *earlier = (f"b{fingerprint(name)}" for name in (member.name, *member.previous_names))
             try:
-                return {member.name: await ctx.call(member, input, step=f"b{fingerprint(member.name)}")}
+                return {member.name: await ctx.call(member, input, step=next(filter(ctx.recorded, earlier), step))}
             except RunError as error:
                 ctx.contain(error)
                 return {}

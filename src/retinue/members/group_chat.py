@@ -100,9 +100,10 @@ class GroupChat(Pattern[Output]):
             await conversation.call_model(build, purpose="speaker", on_overflow=shrink, step=f"w{turn}")
         ).response.text
         found = [
-            (match.start(), -len(member.name), position)
+            (match.start(), -len(name), position)
             for position, member in enumerate(self.members)
-            if (match := re.search(rf"(?<!\w){re.escape(member.name)}(?!\w)", text, re.IGNORECASE))
+            for name in (member.name, *member.previous_names)
+            if (match := re.search(rf"(?<!\w){re.escape(name)}(?!\w)", text, re.IGNORECASE))
         ]
         if not found:
             log.warning("%s: the model named no member as the next speaker, so the next in turn speaks.", self.name)

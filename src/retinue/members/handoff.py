@@ -56,6 +56,8 @@ class Handoff(Pattern[Output]):
         if len(self._targets) < len(self.members):
             raise ConfigError(f"{name}: two members' names give the same {TRANSFER}... tool name. Rename one.")
         self._specs = {member.name: self._routing_tools(name, member) for member in self.members}
+        self._renamed = {old: member for member in self.members for old in member.previous_names}
+        self._targets = {safe_name(TRANSFER + old): member for old, member in self._renamed.items()} | self._targets
         super().__init__(name=name, members=self.members, **options)
 
     def _read_routes(self, name: str, routes: Mapping[str, Iterable[str]] | None) -> dict[str, tuple[str, ...]]:
@@ -103,7 +105,7 @@ class Handoff(Pattern[Output]):
 
     async def act(self, ctx: PatternContext, input: Any) -> Any:
         conversation, turn, turns_left = ctx.conversation(), 0, self.max_turns
-        holder = self._by_name.get(conversation.last_holder or "", self.members[0])
+        holder = (self._renamed | self._by_name).get(conversation.last_holder or "", self.members[0])
         sender: Member[Any] | None = None
         idle = [holder.name]  # who has held it since anything was done
         while turns_left:

@@ -44,9 +44,8 @@ class Team(Agent[Answer]):
         if not isinstance(verbatim, Iterable):
             verbatim = [member.name for member in members if verbatim]
         names = [verbatim] if isinstance(verbatim, str) else verbatim
-        self._verbatim = frozenset(
-            self._delegations[find_member(name, "verbatim=", n, members).name].name for n in names
-        )
+        chosen = [self._delegations[find_member(name, "verbatim=", n, members).name] for n in names]
+        self._verbatim = frozenset(known for tool in chosen for known in (tool.name, *tool.previous_names))
         super().__init__(
             name=name,
             instructions=instructions,

@@ -66,6 +66,8 @@ class Toolbox:
         self.all = tools
         self.offered = {name: t for name, t in tools.items() if t.read_only or t.delegates} if read_only else tools
         self.specs = (*[tool.spec for tool in self.offered.values()], *routes)
+        if renamed := {old: tool for tool in self.offered.values() for old in tool.previous_names}:
+            self.offered = renamed | self.offered  # a stored reply, or a model that reads one, may use the old name
 
     def add_reader(self, reader: Tool | None) -> None:
         """Offer `read_result` too, unless the agent has a tool of that name."""

@@ -8,6 +8,7 @@ from typing import Any
 
 from retinue.core.blocking import block_on
 from retinue.core.errors import ReplayError, RunError
+from retinue.core.events import InputAnsweredEvent
 from retinue.core.messages import ModelRequest, ModelResponse
 from retinue.core.pauses import Request
 from retinue.engine.execution.checks import check_tree
@@ -39,8 +40,9 @@ def crash_test(
 
     Raises AssertionError, listing the crashes after which the status, output or state differed, or after which
     `effects` had something more or less. Have your fakes append to that list; it is emptied before each run. Tools
-    really run, while a model is asked each thing once. `answer` answers approvals and questions, which otherwise end
-    the run as paused. It all happens in memory, so the runner's `db` is not touched.
+    really run, while a model is asked each thing once. `answer` answers approvals and questions and gives signals
+    their values; without it they end the run as paused. Timers end at once.
+    It all happens in memory, so the runner's `db` is not touched.
     """
     test = _CrashTest(runner, input, [] if effects is None else effects, answer, dependencies, metadata)
     return block_on(test.run())
@@ -56,7 +58,7 @@ class _CrashTest(Plugin):
         dependencies: Mapping[str, Any] | None,
         metadata: Mapping[str, Any] | None,
     ) -> None:
-        self.runner, self.input, self.effects, self.answer = runner, input, effects, answer
+        self.runner, self.input, self.effects, self.person = runner, input, effects, answer
         self.dependencies, self.metadata = dependencies, metadata
         self.replies: dict[Address, ModelResponse] = {}
         self.outcomes: dict[Address, tuple[Any, list[Write]]] = {}
@@ -100,11 +102,19 @@ class _CrashTest(Plugin):
                     await going
                 result = await runner.get_async(_RUN_ID)
                 if result.status != "interrupted":
-                    asked = [request for request in result.pending if self.answer or request.kind == "in_doubt"]
-                    answers = {r.id: r.kind == "in_doubt" or (self.answer and self.answer(r)) for r in asked}
+                    asked = [request for request in result.pending if request.is_for_person]
+                    asked = [request for request in asked if self.person or request.kind == "in_doubt"]
+                    answers = {r.id: r.kind == "in_doubt" or (self.person and self.person(r)) for r in asked}
                     if not answers:
                         return result, Counter(map(repr, self.effects))
                 going = runner.resume_async(_RUN_ID, answers=answers, dependencies=self.dependencies)
+
+    def answer(self, step: Step, request: Request) -> InputAnsweredEvent | None:
+        if request.kind == "timer":
+            return InputAnsweredEvent(request_id=request.id)
+        if request.kind == "signal" and self.person:
+            return InputAnsweredEvent(request_id=request.id, value=self.person(request))
+        return None
 
     async def _reply(self, step: Step, request: ModelRequest) -> ModelResponse:
         if (address := address_of(step)) not in self.replies:

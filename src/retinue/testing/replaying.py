@@ -1,8 +1,11 @@
 """Runs today's code against a stored run."""
 
+import contextlib
 import difflib
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Any, NoReturn, TypeVar
+
+from msgspec.structs import replace
 
 from retinue.core import events as e
 from retinue.core.blocking import block_on
@@ -10,7 +13,7 @@ from retinue.core.errors import ConfigError, RunError, ToolError
 from retinue.core.failures import error_of
 from retinue.core.jsonio import as_text
 from retinue.core.messages import ModelRequest, ModelResponse
-from retinue.core.pauses import Approve, Deny
+from retinue.core.pauses import Approve, Deny, Request
 from retinue.core.values import thaw
 from retinue.engine.execution.plugins import Plugin
 from retinue.engine.format.history import SessionView
@@ -22,6 +25,7 @@ from retinue.engine.reading.sent import request_sent
 from retinue.engine.replay.index import Index, RecordedStep
 from retinue.engine.runner import Runner, service_of
 from retinue.engine.service.forks import copy_of, detach
+from retinue.engine.service.open_runs import checker_of, why_not_resumable
 from retinue.engine.steps.step import Step
 from retinue.stores.base import RunRow
 from retinue.stores.memory import MemoryStore
@@ -48,6 +52,11 @@ async def _replay(runner: Runner[T], run_id: str, scope: Scope, dependencies: Ma
         raise ConfigError(
             f"The run {run_id!r} is {row.status}. Only a completed, failed or paused run can be replayed."
         )
+    if not row.closed:
+        async with contextlib.AsyncExitStack() as stack:
+            stack.push_async_callback((checker := checker_of(service)).close)
+            if reason := await why_not_resumable(service, checker, row, dependencies or {}):
+                raise AssertionError(reason)
     stored = _StoredRun(row, decode(row, await service.store.read(row.key)), await service.reader.session_of(row))
     request, store = read_request(row.request), MemoryStore()
     detach(request, stored.session)
@@ -76,6 +85,15 @@ class _StoredRun(Plugin):
 
     def order_of(self, step: Step) -> RecordedStep | None:
         return self.steps.get(address_of(step))
+
+    def answer(self, step: Step, request: Request) -> e.InputAnsweredEvent | None:
+        """Timers, signals and expiries, which no caller could answer."""
+        then = self.steps.get(address := address_of(step))
+        if not (then and then.done and (then.done.event.expired or not request.is_for_person)):
+            return None
+        self.reached.add(address)
+        answer: e.InputAnsweredEvent = replace(then.done.event, value=thaw(then.done.event.value, then.done.shape))
+        return answer
 
     async def _differs(self, step: Step, how: str) -> NoReturn:
         await step.execution.halt(AssertionError(f"{' > '.join(step.frame.path)} {how}"))

@@ -31,6 +31,8 @@ class Tool:
     invoke: Callable[[Context, dict[str, Any]], Any] = field(repr=False)
     requires_approval: bool | Approval = False  # a predicate gets the parsed arguments
     approvers: tuple[str, ...] = ()
+    expires: float | None = None  # seconds after which an approval that nobody gives is denied
+    previous_names: tuple[str, ...] = ()
     idempotent: bool = False
     read_only: bool = False
     sequential: bool = False

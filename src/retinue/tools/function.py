@@ -28,7 +28,8 @@ def tool(function: Function | None = None, /, **options: Unpack[ToolOptions]) ->
 
     `requires_approval` may be a predicate, which takes any of the tool's parameters by name, `ctx`, or `arguments`
     for all of them as a dict. An `idempotent` or `read_only` tool is run again without asking after a crash.
-    `approvers` names the roles that may approve a call.
+    `approvers` names the roles that may approve a call, and an approval that nobody gives before it `expires` is
+    denied. `previous_names` lets open runs survive a rename.
     """
     check_option_names("@tool", options)
     if function is None:

@@ -5,6 +5,7 @@ from collections.abc import Awaitable, Callable, Collection, Mapping
 from typing import Any, TypedDict
 
 from retinue.core.context import Context
+from retinue.core.durations import Duration, as_seconds
 from retinue.core.errors import ConfigError, suggestion
 from retinue.core.limits import is_number
 
@@ -20,6 +21,8 @@ class CallOptions(TypedDict, total=False):
     read_only: bool
     sequential: bool
     timeout: float | None
+    expires: Duration | None
+    previous_names: Collection[str]
 
 
 class ToolOptions(CallOptions, total=False):
@@ -46,7 +49,21 @@ def tool_fields(
     )
     rule = fields.get("requires_approval", bool(fields["approvers"]))
     fields["requires_approval"] = _predicate(name, rule, parameters, absent or {}) if callable(rule) else bool(rule)
+    if fields.get("expires") is not None:
+        fields["expires"] = as_seconds(fields["expires"], f"The tool {name!r}: expires=")
+        if not fields["requires_approval"]:
+            raise ConfigError(
+                f"The tool {name!r} has expires=, which is for approvals. Give it requires_approval=True."
+            )
+    fields["previous_names"] = as_previous_names(f"The tool {name!r}", fields.get("previous_names"))
     return fields
+
+
+def as_previous_names(owner: str, names: Any) -> tuple[str, ...]:
+    is_list = isinstance(names, Collection) and not isinstance(names, str | Mapping)
+    if names is not None and not (is_list and all(isinstance(name, str) and name for name in names)):
+        raise ConfigError(f'{owner} has previous_names={names!r:.80}. Give a list of names, such as ["old_name"].')
+    return tuple(names or ())
 
 
 def as_approvers(owner: str, roles: Any, requires_approval: object) -> tuple[str, ...]:

@@ -166,7 +166,7 @@ class Tree:
     def _asking(self, run: Node, event: ev.InputRequestedEvent) -> Node:
         """A request about a call is shown on that call's line."""
         request = event.request
-        if request.kind == "question":
+        if request.kind == "question" or not request.is_for_person:
             asker = self._call_around(event.run_id, event.step)
             if asker is None or asker.name != "ask_user":
                 return _adopt(asker or run, Node("remark", "paused", detail=remark(event), seq=event.seq))
@@ -193,6 +193,8 @@ def _result(value: object) -> str:
 
 
 def answer_given(event: ev.InputAnsweredEvent) -> str:
+    if event.expired:
+        return "expired"
     verdict = {True: "approved", False: "denied", None: ""}[event.approved]
     return ": ".join(part for part in (verdict, _result(event.value)) if part)
 
@@ -202,6 +204,8 @@ def remark(event: ev.Event) -> str:
     match event:
         case ev.HandoffEvent():
             return f"handoff: {one_line(event.source)} → {one_line(event.target)}"
+        case ev.InputRequestedEvent(request=request) if not request.is_for_person:
+            return f"waits for {one_line(request.describe_wait())}"
         case ev.InputRequestedEvent(request=request):
             call = f"{one_line(request.tool or '')}({arguments_text(request.arguments or {})})"
             subject = one_line(request.question or "") if request.kind == "question" else call

@@ -9,24 +9,27 @@ from typing import Any
 from msgspec.structs import replace
 
 from retinue.core.context import Callee, current_step
+from retinue.core.durations import Duration, as_seconds
 from retinue.core.errors import ConfigError, RunError
 from retinue.core.events import CustomEvent, UsageAddedEvent
 from retinue.core.jsonio import dumps
 from retinue.core.limits import is_number
 from retinue.core.messages import Message, ModelRequest, ModelResponse
 from retinue.core.objects import Unstorable
+from retinue.core.pauses import RequestKind
 from retinue.core.prices import Price
 from retinue.core.usage import Usage, billed, spent_by
 from retinue.core.values import to_json
 from retinue.engine.execution.checks import check_tree
-from retinue.engine.execution.settings import Runnable, is_member
+from retinue.engine.execution.settings import Runnable, is_member, names_of
 from retinue.engine.format import keys
 from retinue.engine.format.conversation import Conversation
 from retinue.engine.format.records import Record
+from retinue.engine.options import as_signal_name
 from retinue.engine.steps.from_code import call_member, map_member, next_segment, note_raised, take_steps
 from retinue.engine.steps.functions import run_function
 from retinue.engine.steps.model_call import ModelCaller
-from retinue.engine.steps.requests import ask_person
+from retinue.engine.steps.requests import value_or_timeout, wait_for
 from retinue.engine.steps.step import Step
 from retinue.engine.tasks import call_from_thread
 from retinue.models.choice import as_model_choice
@@ -123,7 +126,7 @@ class StepContext:
         """The step beneath which a new one goes."""
         if asyncio._get_running_loop() is not self._step.execution.loop:
             raise ConfigError(
-                "ctx.call, ctx.map, ctx.step and ctx.ask can be awaited only in an async tool or workflow."
+                "ctx.call, map, step, ask, sleep and receive can be awaited only in an async tool or workflow."
             )
         return self._step.innermost()
 
@@ -140,14 +143,14 @@ class StepContext:
 
     async def call(self, member: Callee[Any], input: object, *, key: str | None = None) -> Any:
         parent, callee = self._parent(), self._checked(member)
-        segment = next_segment(parent, keys.call_identity(callee.name, key, input))
+        segment = _call_segment(parent, callee, key, input)
         return await take_steps(parent, [segment], partial(call_member, parent, segment, callee, input))
 
     async def map(self, member: Callee[Any], inputs: Iterable[object], *, concurrency: int | None = None) -> list[Any]:
         if concurrency is not None and not is_number(concurrency, least=1):
             raise ConfigError(f"ctx.map(concurrency={concurrency!r}): give a whole number of at least 1.")
         parent, callee, inputs = self._parent(), self._checked(member), list(inputs)
-        segments = [next_segment(parent, keys.call_identity(callee.name, None, input)) for input in inputs]
+        segments = [_call_segment(parent, callee, None, input) for input in inputs]
         work = partial(map_member, parent, segments, callee, inputs, concurrency)
         return await take_steps(parent, segments, work) if inputs else []
 
@@ -169,13 +172,24 @@ class StepContext:
             cause = error.__cause__
         raise cause  # as a call of the function itself would
 
-    async def ask(self, question: str, *, key: str | None = None) -> Any:
+    async def ask(self, question: str, *, key: str | None = None, expires: Duration | None = None) -> Any:
         if not isinstance(question, str):
             raise ConfigError(f"ctx.ask takes text, not a {type(question).__name__}.")
+        seconds = None if expires is None else as_seconds(expires, "ctx.ask(expires=)")
+        return await self._wait(keys.question_identity(question, key), "question", seconds, question=question)
+
+    async def sleep(self, duration: Duration) -> None:
+        await self._wait(keys.timer_identity(), "timer", as_seconds(duration, "ctx.sleep"))
+
+    async def receive(self, name: str, timeout: Duration | None = None) -> Any:
+        seconds = None if timeout is None else as_seconds(timeout, "ctx.receive(timeout=)")
+        return await self._wait(keys.signal_identity(as_signal_name(name)), "signal", seconds, name=name)
+
+    async def _wait(self, identity: str, kind: RequestKind, seconds: float | None, **about: str) -> Any:
         parent = self._parent()
-        segment = next_segment(parent, keys.question_identity(question, key))
-        asking = partial(ask_person, parent, segment, "question", tool=parent.tool_name, question=question)
-        return (await take_steps(parent, [segment], asking)).value
+        segment = next_segment(parent, identity)
+        waiting = partial(wait_for, parent, segment, kind, None, seconds=seconds, tool=parent.tool_name, **about)
+        return value_or_timeout(await take_steps(parent, [segment], waiting), *about.values())
 
     async def call_model(self, request: ModelRequest, *, model: Any = None, key: str | None = None) -> ModelResponse:
         if not isinstance(request, ModelRequest):
@@ -225,6 +239,10 @@ def _add_usage(step: Step, usage: Usage) -> None:
         step.frame.spend(usage := spent_by(usage, step.frame.member.name))
         step.execution.journal.charge(usage)
         step.execution.write(Record(step.event(UsageAddedEvent, step.child_key(keys.USAGE), usage=usage)))
+
+
+def _call_segment(parent: Step, member: Runnable[Any], key: str | None, input: object) -> str:
+    return next_segment(parent, *[keys.call_identity(name, key, input) for name in names_of(member)])
 
 
 def _emit(step: Step, name: str, data: object) -> None:

@@ -13,7 +13,7 @@ from retinue.core.patterns import FINISH, BuildRequest, IsRouting, ReadPartial
 from retinue.core.shortening import Summary
 from retinue.core.values import thaw_as, to_json
 from retinue.engine.contexts.names import StepNames
-from retinue.engine.execution.settings import is_member
+from retinue.engine.execution.settings import is_member, names_of
 from retinue.engine.format import keys
 from retinue.engine.format.conversation import Conversation
 from retinue.engine.format.given import has_frontend
@@ -100,7 +100,8 @@ class RunConversation:
 
     @property
     def last_holder(self) -> str | None:
-        return None if self._step.parent else self._step.execution.session.holders.get(self._step.frame.member.name)
+        holders = {} if self._step.parent else self._step.execution.session.holders
+        return next((holders[name] for name in names_of(self._step.frame.member) if name in holders), None)
 
     def transcript(self, last: int = 0) -> str:
         return self._log.as_text(last)
@@ -213,7 +214,7 @@ class RunConversation:
         batches: list[list[Any]] = [[]]
         for position, call in enumerate(reply.response.tool_calls):
             if position not in reply.routing:
-                tool = tools.get(call.name)
+                tool = tools.get(call.name) or next((t for t in tools.values() if call.name in t.previous_names), None)
                 job = partial(call_tool, self._step, keys.tool_call(reply.step, position), call, tool, unknown)
                 if tool and tool.sequential:
                     batches += [[job], []]

@@ -5,6 +5,7 @@ from typing import Any, TypeVar
 
 from retinue.core import events as e
 from retinue.core.context import Callee
+from retinue.core.durations import Duration, as_seconds
 from retinue.core.errors import ConfigError, RunError
 from retinue.core.hooks import invoke
 from retinue.core.messages import Message
@@ -17,7 +18,7 @@ from retinue.engine.steps.frame import RunFrame
 from retinue.engine.steps.from_code import call_member
 from retinue.engine.steps.functions import decide
 from retinue.engine.steps.perform import gather
-from retinue.engine.steps.requests import ask_person
+from retinue.engine.steps.requests import value_or_timeout, wait_for
 from retinue.engine.steps.step import Step
 from retinue.tools.callables import function_name
 
@@ -42,10 +43,14 @@ class RunContext(StepContext):
         callee = member if is_member(member) else self._checked(member)
         return await call_member(self._step, self._names.claim(step), callee, input)
 
-    async def ask(self, question: str, *, key: str | None = None, step: str | None = None) -> Any:
+    async def ask(
+        self, question: str, *, key: str | None = None, expires: Duration | None = None, step: str | None = None
+    ) -> Any:
         if step is None:
-            return await super().ask(question, key=key)
-        return (await ask_person(self._step, self._names.claim(step), "question", question=question)).value
+            return await super().ask(question, key=key, expires=expires)
+        seconds = None if expires is None else as_seconds(expires, "ctx.ask(expires=)")
+        answer = await wait_for(self._step, self._names.claim(step), "question", seconds=seconds, question=question)
+        return value_or_timeout(answer, question)
 
     async def gather(self, jobs: Iterable[Coroutine[Any, Any, T]]) -> list[T]:
         return await gather(self._step, list(jobs))

@@ -19,6 +19,7 @@ from retinue.engine.execution import plugins
 from retinue.engine.execution.journal import Journal
 from retinue.engine.execution.pause_detection import until_idle
 from retinue.engine.execution.settings import Settings
+from retinue.engine.execution.signals import Signals
 from retinue.engine.execution.state import State
 from retinue.engine.execution.toolsets import OpenToolsets
 from retinue.engine.format.history import SessionView, unread_messages
@@ -67,6 +68,7 @@ class Execution:
     last_event: Event | None = None  # the root's end, which is published only once it is durable
     used_state: State | None = None  # made on first use
     quota: Quota | None = None  # the tenant's, for this attempt
+    used_signals: Signals | None = None  # likewise
     is_sequential = True  # so far, no steps have run at once, and none has failed
     is_closing = False  # its dependencies are being closed, which a stop must not interrupt
     thread_grace = THREAD_GRACE  # seconds that a stop waits for a sync function
@@ -110,7 +112,7 @@ class Execution:
             self.journal.add(record)
             self.journal.seq = record.event.seq
         root = self.journal.index().root
-        self.replay = Replay(root)
+        self.replay = Replay(root, never_ends=any(plugin.replays_only for plugin in self.plugins))
         return root
 
     @property
@@ -124,6 +126,11 @@ class Execution:
             with _making_state:  # tools run in threads
                 self.used_state = self.used_state or State(self.session.state, self.roots)
         return self.used_state
+
+    @property
+    def signals(self) -> Signals:
+        self.used_signals = self.used_signals or Signals(self.environment.store, self.row.key, self.journal.records)
+        return self.used_signals
 
     def write(self, record: Record, shown: Event | None = None, request: ModelRequest | None = None) -> Record:
         """Journal a record, and put its event in the stream. `shown` is the same event with live objects in it."""
@@ -181,8 +188,8 @@ class Execution:
         await asyncio.sleep(0)  # the cancel arrives here, and not later in the middle of the clean-up
         raise asyncio.CancelledError
 
-    async def halt_on_mismatch(self, recorded: RecordedStep) -> NoReturn:
-        await self.halt(mismatch(self.row.run_id, recorded))
+    async def halt_on_mismatch(self, recorded: RecordedStep, problem: str | None = None) -> NoReturn:
+        await self.halt(mismatch(self.row.run_id, recorded, problem))
 
     def skip(self, recorded: RecordedStep) -> None:
         """Pass over a step that ended in an earlier attempt, and apply what it wrote to the state."""
@@ -204,6 +211,8 @@ class Execution:
             await until_idle(self.roots, self.seconds_to_catch_up, lambda: self.journal.seq + self.replay.visits)
             if missed := self.replay.first_missed():
                 return self.abort(mismatch(self.row.run_id, missed))
+            if self.replay.never_ends:
+                return self.stop("abandoned")
             if self.pending:
                 return self.stop("paused")
         self._watcher = None

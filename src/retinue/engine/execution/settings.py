@@ -38,6 +38,11 @@ class Runnable(Callee[Output], Protocol[Output]):
     async def act(self, ctx: Any, input: Any) -> Any: ...
 
 
+def names_of(member: Callee[Any]) -> tuple[str, ...]:
+    """The names under which its runs may have been stored."""
+    return (member.name, *member.previous_names)
+
+
 def is_member(value: object) -> TypeGuard[Runnable[Any]]:
     return hasattr(value, "_bounds")
 

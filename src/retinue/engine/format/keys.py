@@ -35,7 +35,7 @@ UNRECORDED = "~unrecorded"  # the request for its result, in a run on recorded t
 # A resume runs "after" hooks without the code before them, so their steps are numbered apart, with this suffix.
 AFTER_HOOKS = "_after"
 
-_FROM_CODE = re.compile(rf"[csq][0-9a-f]{{12}}({AFTER_HOOKS})?\.\d+(@\w+)?")
+_FROM_CODE = re.compile(rf"[csqzr][0-9a-f]{{12}}({AFTER_HOOKS})?\.\d+(@\w+)?")
 
 
 def call_identity(member: str, key: str | None, input: object) -> str:
@@ -51,6 +51,14 @@ def question_identity(question: str, key: str | None) -> str:
     return "q" + fingerprint(key, question if key is None else None)
 
 
+def timer_identity() -> str:
+    return "z" + fingerprint()  # not of its duration, which may be worked out from the clock
+
+
+def signal_identity(name: str) -> str:
+    return "r" + fingerprint(name)
+
+
 def decision_identity(function: str, args: object) -> str:
     return "d" + fingerprint(function, args)
 
@@ -64,7 +72,7 @@ def identity_of(key: str) -> str:
 
 
 def has_identity(segment: str) -> bool:
-    """Whether a segment is one of the first three identities above, with its number and perhaps its branch."""
+    """Whether a segment is that of a call, a step, a question, a timer or a signal that code did not name."""
     return bool(_FROM_CODE.fullmatch(segment))
 
 

@@ -20,6 +20,7 @@ from retinue.core.pauses import Request
 from retinue.core.readonly import read_only_metadata
 from retinue.core.recorded import RecordedCall
 from retinue.core.usage import NO_USAGE, Charge, Usage
+from retinue.engine.format.instructions import Quoting
 from retinue.engine.format.offers import Offer
 from retinue.engine.format.writes import Write
 from retinue.stores.base import Entry, RunRow
@@ -57,6 +58,10 @@ class Record(Struct, omit_defaults=True, gc=False):
     place: tuple[int, int, str | None] | None = None
     # Set on a record whose only meaning is that a workflow cancelled this step, after so many seconds.
     given_up_after: float | None = None
+    # On a signal that was received: its number in the run's mail, and when it came.
+    signal: tuple[int, float] | None = None
+    # On the start of a model call whose instructions quote the state. The event's own are then empty.
+    quoting: Quoting | None = None
     # On a request for approval: the JSON Schema that changed arguments must fit.
     parameters: dict[str, Any] | None = None
 

@@ -10,8 +10,9 @@ from collections.abc import AsyncGenerator, Callable, Container, Iterator, Seque
 from msgspec.structs import replace
 
 from retinue.core import events as e
-from retinue.engine.format.records import Decoder, Record, place_of
+from retinue.engine.format.records import Record, place_of
 from retinue.engine.reading.result import status_of
+from retinue.engine.reading.sessions import EventDecoder
 from retinue.engine.tasks import call_from_thread
 from retinue.stores.base import Entry, RunRow, Store, run_topic
 from retinue.stores.keys import Key, key_of
@@ -140,7 +141,7 @@ async def follow(
     store: Store, row: RunRow, after: int, owned: Container[Key] = (), *, expects_recovery: bool = True
 ) -> AsyncGenerator[e.Event, None]:
     """Yields entries from the hub as they come. It reads the store to fill a gap, and to see the run end."""
-    decode, text, seen = Decoder(row), _Text(), after
+    decode, text, seen = EventDecoder(row, store), _Text(), after
 
     async def stored(stop: int | None = None) -> AsyncGenerator[e.Event, None]:
         nonlocal seen
@@ -153,7 +154,7 @@ async def follow(
                 if stop is None and box.entries and entry.seq >= box.entries[0].seq:
                     return  # news came during the read, and its deltas go before this entry
                 seen = entry.seq
-                for event in text.shown(decode(entry)):
+                for event in text.shown(await decode.complete(entry)):
                     yield event
 
     with mailbox(store, run_topic(row.key)) as box:
@@ -166,7 +167,7 @@ async def follow(
                         yield event
                 if entry.seq > seen:
                     seen = entry.seq
-                    for event in text.shown(decode(entry)):
+                    for event in text.shown(await decode.complete(entry)):
                         yield event
             if quiet or box.released:
                 box.released = False

@@ -10,10 +10,10 @@ from msgspec.structs import replace
 from retinue.core.errors import ConfigError, NotFoundError
 from retinue.core.events import Event
 from retinue.core.messages import Message
-from retinue.engine.execution.settings import Runnable
+from retinue.engine.execution.settings import Runnable, names_of
 from retinue.engine.format.conversation import Conversation
 from retinue.engine.format.history import SessionView, append_run_to_history
-from retinue.engine.format.records import Decoder, Record, RunRequest, decode, read_outcome, read_request
+from retinue.engine.format.records import Record, RunRequest, decode, read_outcome, read_request
 from retinue.engine.format.writes import changed
 from retinue.engine.options import as_id, check_count
 from retinue.engine.reading.following import (
@@ -29,7 +29,7 @@ from retinue.engine.reading.following import (
 from retinue.engine.reading.result import RunResult, RunStatus, status_of
 from retinue.engine.reading.scope import Scope
 from retinue.engine.reading.sent import SentRequest, request_sent
-from retinue.engine.reading.sessions import Sessions
+from retinue.engine.reading.sessions import EventDecoder, Sessions
 from retinue.engine.replay.index import Index
 from retinue.stores.base import RunFilter, RunRow, SessionRow, Store
 from retinue.stores.keys import Key, key_of
@@ -92,7 +92,7 @@ class RunReader:
         elif row.outcome and outcome.state is None:
             state = changed((await self.session_of(row, journals=False)).state, outcome.changes)
         member = self._member
-        return RunResult(row, outcome, state, member.output_type if member and member.name == row.member else None)
+        return RunResult(row, outcome, state, member.output_type if member and row.member in names_of(member) else None)
 
     async def get(self, run_id: str, scope: Scope) -> RunResult[Any]:
         return await self.result_of(await self.find(run_id, scope))
@@ -155,10 +155,10 @@ class RunReader:
         check_count("after", after)
         check_count("limit", 0 if limit is None else limit)
         row = await self.find(run_id, scope)
-        read, found, more = Decoder(row), list[Event](), True
+        read, found, more = EventDecoder(row, self.store), list[Event](), True
         while more and (limit is None or len(found) < limit):
             page, more = await read_page(self.store, row.key, after)
-            found += [record.event for record in map(read, page) if record.role == "public"]
+            found += [record.event for entry in page if (record := await read.complete(entry)).role == "public"]
             after = page[-1].seq if page else after
         return found[:limit]
 

@@ -75,10 +75,15 @@ class RunResult(Generic[Output]):
     def output(self) -> Output:
         """Raises PausedError for a paused run, and RunError for any other that has not completed."""
         if self.status == "paused":
-            asked = ", ".join(f"{r.kind} {r.id} ({r.question or r.tool})" for r in self.pending[:5])
-            raise PausedError(
-                f"The run {self.run_id!r} is waiting for: {asked}. Answer with Runner.resume(run_id, answers=...)."
+            asked = [
+                f"{r.kind} {r.id} ({r.question or r.tool})" if r.is_for_person else r.describe_wait()
+                for r in self.pending
+            ]
+            is_for_person = any(request.is_for_person for request in self.pending)
+            advice = (
+                "Answer with Runner.resume(run_id, answers=...)" if is_for_person else "Runner.wake() goes on with it"
             )
+            raise PausedError(f"The run {self.run_id!r} is waiting for: {', '.join(asked[:5])}. {advice}.")
         if self.status != "completed":
             raise self.error or RunError(f"The run is {self.status}, so it has no output.", run_id=self.run_id)
         if self._output is _UNREAD:

@@ -10,6 +10,7 @@ from retinue.core.messages import Message, ModelRequest, ModelResponse
 from retinue.engine.format.conversation import Conversation, opening
 from retinue.engine.format.history import SessionView
 from retinue.engine.format.inputs import said_instead
+from retinue.engine.format.instructions import without_quotes
 from retinue.engine.format.keys import BEFORE_RUN
 from retinue.engine.format.offers import offered_tools
 from retinue.engine.format.records import Record, read_request
@@ -40,10 +41,12 @@ def request_sent(
         raise NotFoundError(f"The run {row.run_id!r} has no model call at {seq}.")
     messages, erased = _messages(row, earlier, session, intact)
     alike = [r for r in earlier if type(r.event) is type(call) and r.event.purpose == call.purpose]
-    told = [r.event.instructions for r in alike if r.event.run_id == call.run_id and r.event.instructions is not None]
+    told = [r for r in alike if r.event.run_id == call.run_id and r.event.instructions is not None]
     offers = [record.offer for record in alike if record.offer and record.event.path == call.path]
     return SentRequest(
-        instructions=told[-1],
+        instructions=without_quotes(quoting, session.state)
+        if (quoting := told[-1].quoting)
+        else told[-1].event.instructions,
         messages=messages,
         tools=offered_tools(offers),
         tool_choice=offers[-1].tool_choice if offers else None,

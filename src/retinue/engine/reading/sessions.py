@@ -4,12 +4,16 @@ import threading
 from collections import OrderedDict
 from collections.abc import Iterable, Sequence
 from functools import cache, partial
+from typing import Any
+
+from msgspec.structs import replace
 
 from retinue.core.blocking import block_on
 from retinue.core.messages import Message
 from retinue.core.values import copy_json
 from retinue.engine.format.history import SessionView, append_run_to_history
-from retinue.engine.format.records import Record, decode, read_turn
+from retinue.engine.format.instructions import without_quotes
+from retinue.engine.format.records import Decoder, Record, decode, read_request, read_turn
 from retinue.engine.format.writes import apply
 from retinue.stores.base import Entry, RunRow, SessionRow, Store, Turn
 from retinue.stores.keys import Key
@@ -88,6 +92,24 @@ class Sessions:
     def forget(self) -> None:
         with self._lock:
             self._recent.clear()
+
+
+class EventDecoder(Decoder):
+    """For readers of events. `complete` puts back what a record's instructions quote from the session's state."""
+
+    def __init__(self, row: RunRow, store: Store) -> None:
+        super().__init__(row)
+        self._store = store
+        self._state: dict[str, Any] | None = None
+
+    async def complete(self, entry: Entry) -> Record:
+        if (record := self(entry)).quoting:
+            if self._state is None:
+                fork = read_request(self._row.request).fork
+                session = fork or await Sessions(self._store).before(self._row, record.quoting.turn, journals=False)
+                self._state = session.state
+            record.event = replace(record.event, instructions=without_quotes(record.quoting, self._state))
+        return record
 
 
 def _decoded(turns: Iterable[tuple[Turn, RunRow | None, list[Entry]]]) -> Iterable[_ReadTurn]:

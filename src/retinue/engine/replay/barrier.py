@@ -12,7 +12,10 @@ from retinue.engine.replay.index import RecordedStep
 
 
 class Replay:
-    def __init__(self, root: RecordedStep | None) -> None:
+    """One that `never_ends` lets nothing new begin at all. It serves to check the code against a journal."""
+
+    def __init__(self, root: RecordedStep | None, *, never_ends: bool = False) -> None:
+        self.never_ends = never_ends
         self.active = root is not None
         self.expected: set[RecordedStep] = set()  # the steps that the code has yet to reach
         self.visits = 0
@@ -35,7 +38,7 @@ class Replay:
             self._finish_if_complete()
 
     def _finish_if_complete(self) -> None:
-        if not self.expected:
+        if not (self.expected or self.never_ends):
             self.active = False
             self._finished.set()
 
@@ -50,14 +53,18 @@ class Replay:
 NO_REPLAY = Replay(None)  # shared by all first attempts, as nothing changes it
 
 
-def mismatch(run_id: str, step: RecordedStep) -> ReplayError:
+def mismatch(run_id: str, step: RecordedStep, problem: str | None = None) -> ReplayError:
+    """`problem` says what the journal has and what to do, if there is more to say than that it is not reached."""
     run = step.parent
     while run and not run.run:
         run = run.parent
     place = f" in {' > '.join(run.first.event.path)}" if run and run.first else ""
+    if problem:
+        return ReplayError(f"The run {run_id!r} cannot go on{place}: {problem}")
     return ReplayError(
-        f"The run {run_id!r} cannot go on: its journal has {step.describe()}{place}, which the "
-        "code no longer makes. Restore the code, give the call a key= if its input varies, or fork from before it."
+        f"The run {run_id!r} cannot go on: its journal has {step.describe()}{place}, which the code no longer makes. "
+        "Restore the code, give a renamed member its previous_names=, give the call a key= if its input varies, or "
+        "fork from before it."
     )
 
 

@@ -70,6 +70,10 @@ class RecordedStep:
                 return f"a call to the tool {name!r}"
             case e.StepStartedEvent(name=name) | e.StepCompletedEvent(name=name):
                 return f"the step {name!r}"
+            case e.InputRequestedEvent(request=request) if not request.is_for_person:
+                return f"a wait for {request.describe_wait()}"
+            case e.InputRequestedEvent(request=request) if request.kind != "question":
+                return f"a request about {request.tool!r}"
             case e.InputRequestedEvent(request=request):
                 return f"the question {request.question!r}"
         return "a model call" if self.first else "a tool call"

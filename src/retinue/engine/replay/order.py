@@ -47,6 +47,9 @@ class Order:
         """Whether some result is waiting for its turn."""
         return bool(self._waiting)
 
+    def has_unclaimed(self, identity: str) -> bool:
+        return bool(self._unclaimed.get(identity))
+
     def claim(self, identity: str, branch: str) -> str | None:
         """The segment of a stored step with this identity, if one is left."""
         if not (left := self._unclaimed.get(identity)):

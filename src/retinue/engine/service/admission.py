@@ -8,12 +8,13 @@ import asyncio
 import contextlib
 import time
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 from retinue.core.callers import Caller
 from retinue.core.errors import BusyError, ConfigError, ReplayError, RetinueError
-from retinue.core.events import detached
-from retinue.core.jsonio import dumps
+from retinue.core.events import InputRequestedEvent, detached
+from retinue.core.jsonio import dumps, loads
 from retinue.core.limits import size_limit
 from retinue.core.objects import Unstorable
 from retinue.core.quotas import Quota
@@ -24,9 +25,9 @@ from retinue.engine.execution.checks import check_tree
 from retinue.engine.execution.execution import Environment
 from retinue.engine.execution.journal import Journal
 from retinue.engine.execution.plugins import Workers
-from retinue.engine.execution.settings import Runnable
+from retinue.engine.execution.settings import Runnable, names_of
 from retinue.engine.format.inputs import answer_in, read_input
-from retinue.engine.format.records import Record, RunRequest, read_outcome, read_request
+from retinue.engine.format.records import Record, RunRequest, read_request
 from retinue.engine.reading.following import follow, is_active, until_settled
 from retinue.engine.reading.inbox import check_visible
 from retinue.engine.reading.reader import RunReader, no_run, session_of_request
@@ -34,12 +35,14 @@ from retinue.engine.reading.result import RunResult
 from retinue.engine.reading.scope import Scope
 from retinue.engine.replay.index import Index
 from retinue.engine.replay.recording import recorded_calls
-from retinue.engine.service.answers import answer_records, post_answers, read_answers, unanswered
+from retinue.engine.service.answers import Answer, answer_records, post_answers, post_expiries, read_answers, unanswered
 from retinue.engine.service.attempt import Attempt
 from retinue.engine.service.endings import close_run, give_back, holding
 from retinue.engine.service.forks import copy_of, detach, entries_until
-from retinue.engine.service.turns import Turns, check_can_resume
+from retinue.engine.service.guard import MessageGuard
+from retinue.engine.service.turns import Turns, check_can_resume, question_of
 from retinue.stores.base import Ending, Entry, Lease, RunRow, SessionRow
+from retinue.stores.keys import key_of
 
 Result = RunResult[Any]
 
@@ -51,6 +54,7 @@ class Admission:
         self.member, self._settings, self._store = member, environment.settings, environment.store
         self._reader, self._workers, self._turns = reader, workers, Turns(member, environment, reader)
         self.managed = workers is not None  # something will take up its background runs if their owner dies
+        self.guard = MessageGuard(member, self._settings)
         self._checked: set[bool] = set()
 
     def check_size(self, value: Any, bounds: Bounds) -> None:
@@ -78,6 +82,8 @@ class Admission:
         for_workers = attempt.background and self._workers is not None
         if row.session_id is None and not for_workers:
             row.status = "running"
+        if self.guard.hooks and row.session_id is not None:
+            await self._guard_reply(attempt, row, request)
         own = not for_workers or row.session_id is not None
         lease = await self._store.create(row, own=own, entries=entries, eager=True)
         if isinstance(lease, RunRow):
@@ -89,6 +95,16 @@ class Admission:
         async with holding(lease):
             records = await self._reader.records(lease.row) if entries else []
             return await self._proceed(attempt, lease, request, records, is_new=True)
+
+    async def _guard_reply(self, attempt: Attempt, row: RunRow, request: RunRequest) -> None:
+        """A new run's input is stored at once. If it is going to be the reply to a question, the hooks see it first."""
+        session = await self._store.session(row.session_key)
+        asking = session and session.open_run and await self._store.get(key_of(session.open_run, row.tenant))
+        if asking and asking.user_id == row.user_id and question_of(asking) and not request.supersede:
+            said = await self.guard.check(asking, text := answer_in(request), attempt.dependencies, attempt.metadata)
+            if said != text:
+                request.input, request.shape = said, None
+            row.request, attempt.is_reply_checked = dumps(request), True
 
     async def fork(
         self, attempt: Attempt, source: str, at: int, scope: Scope, bounds: Bounds, tools: str | None
@@ -122,7 +138,7 @@ class Admission:
                 )
             if answers:  # a denial that comes too late must not look as if it had been heeded
                 index = Index().catch_up(await self._reader.records(row))
-                unanswered(index, (), read_answers(index, row, answers, by, self.member))
+                unanswered(index, (), await self._read_answers(attempt, row, index, answers, by))
             return await self._reader.result_of(row)
         check_can_resume(self.member, self._settings, attempt, row)
         try:
@@ -134,7 +150,7 @@ class Admission:
                 raise
             records = await self._reader.records(row)
             index = Index().catch_up(records)
-            checked = read_answers(index, row, answers, by, self.member)
+            checked = await self._read_answers(attempt, row, index, answers, by)
             if await post_answers(self._store, row, index, checked, attempt.given):
                 return await self._resume_when_free(attempt, row, records[-1].event.seq, bounds)
             if not (await self._reader.latest(row)).closed:
@@ -147,6 +163,38 @@ class Admission:
             request = read_request(lease.row.request)  # another resume may have changed its limits meanwhile
             request.limits = {**request.limits, **bounds}
             return await self._answer(attempt, lease, request, answers, by)
+
+    async def _read_answers(
+        self,
+        attempt: Attempt,
+        row: RunRow,
+        index: Index,
+        answers: Mapping[str, Any],
+        by: Caller | None,
+        reply: RunRow | None = None,
+    ) -> list[Answer]:
+        """`reply` is the new run whose message is the one answer."""
+        checked, metadata = read_answers(index, row, answers, by, self.member), reply and loads(reply.metadata)
+        if self.guard.hooks and not attempt.is_reply_checked:
+            questions = [id for id in answers if (r := index.requests[id].first) and r.event.request.kind == "question"]
+            replies = {id: await self.guard.check(row, answers[id], attempt.dependencies, metadata) for id in questions}
+            checked = read_answers(index, row, {**answers, **replies}, by, self.member)
+        checked[0].metadata = metadata or None
+        return checked
+
+    async def wake(self, attempt: Attempt, row: RunRow, now: float) -> Result:
+        """Go on with a run that was due. Raises BusyError if another process has got there first."""
+        lease = await self._store.claim(row.key, status="running")
+        async with holding(lease):
+            if lease.row.status not in ("paused", "running") or lease.row.wake is None or lease.row.wake > now:
+                raise BusyError(f"The run {row.run_id!r} has been woken already.")
+            try:
+                request = check_can_resume(self.member, self._settings, attempt, lease.row)
+            except ReplayError as error:
+                if not attempt.background:
+                    raise
+                return await close_run(self._reader, lease, attempt.publish, error, resumable=True)
+            return await self._answer(attempt, lease, request, {}, None)
 
     async def _resume_when_free(self, attempt: Attempt, row: RunRow, after: int, bounds: Bounds) -> Result:
         """Answers have been stored for a run that is busy. Go on with it once it stops, unless someone else does."""
@@ -175,7 +223,7 @@ class Admission:
     async def _rejoin(self, attempt: Attempt, row: RunRow) -> Result:
         """The run id is taken, so this is a retry of the call that took it."""
         attempt.run_id = row.run_id
-        if row.member != self.member.name:
+        if row.member not in names_of(self.member):
             raise ConfigError(f"The id {row.run_id!r} is taken by a run of {row.member!r}. Choose another run_id.")
         if row.status in ("queued", "running") and not is_active(row):
             with contextlib.suppress(BusyError):
@@ -228,7 +276,7 @@ class Admission:
         seen = records[-1].event.seq if records else 0
         if answers:
             index = Index().catch_up(records)
-            checked = read_answers(index, lease.row, answers, by, self.member)
+            checked = await self._read_answers(attempt, lease.row, index, answers, by, reply.row if reply else None)
             await post_answers(self._store, lease.row, index, checked, attempt.given)
         added = await self._journal_answers(attempt, lease, records)
         if reply:  # whoever follows it goes on with this run, from where it was answered
@@ -245,9 +293,12 @@ class Admission:
 
     async def _journal_answers(self, attempt: Attempt, lease: Lease, records: list[Record]) -> list[Record]:
         """Copy the new answers in the run's mail to its journal and to `records`, and return them."""
+        journal = Journal(lease, records, lambda _: None)
+        if any(type(r.event) is InputRequestedEvent and r.event.request.until for r in records):
+            await post_expiries(self._store, lease.row, journal.index())
         if not (mail := await self._store.mail(lease.row.key)):
             return []
-        journal, attempt.mail_seen = Journal(lease, records, lambda _: None), mail[-1].number
+        attempt.mail_seen = mail[-1].number
         for record in (added := answer_records(journal.index(), journal.seq, mail)):
             journal.add(record)
         await journal.commit()
@@ -260,6 +311,8 @@ class Admission:
     ) -> Result:
         row, reader = lease.row, self._reader
         for_workers = is_new and attempt.background and self._workers is not None
+        if self.guard.hooks:
+            attempt.guard = partial(self.guard.check, row, dependencies=attempt.dependencies)
         attempt.listen(lease)
         turn: SessionRow | Lease | None = None
         if row.session_id is not None:
@@ -276,7 +329,9 @@ class Admission:
             await lease.release(Ending(status="queued"))
             return await self._dispatch(row)
         attempt.accept()
-        session = await reader.sessions.view(turn, self.member.history_needed) if turn else session_of_request(request)
+        session = session_of_request(request)
+        if turn and not request.fork:
+            session = await reader.sessions.view(turn, self.member.history_needed)
         if attempt.stop_as == "cancelled":
             return await close_run(reader, lease, attempt.publish)
         if attempt.stop_as:
@@ -293,7 +348,8 @@ class Admission:
         attempt.run_id, attempt.metadata, attempt.given = asking.row.run_id, None, request.given
         try:
             async with holding(asking):
-                asked, question = read_request(asking.row.request), read_outcome(asking.row.outcome).pending[0]
+                asked, question = read_request(asking.row.request), question_of(asking.row)
+                assert question is not None
                 asked.limits = {**asked.limits, **request.limits}
                 by = None if reply.row.user_id is None else Caller(reply.row.user_id, tenant=reply.row.tenant)
                 return await self._answer(attempt, asking, asked, {question.id: answer_in(request)}, by, reply)

@@ -4,6 +4,8 @@ Only a run's owner can write its journal, and the run may be busy. So each call'
 mail, whose order decides between people who answer at once. Whoever next takes the run copies them into the journal.
 """
 
+import contextlib
+import time
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import chain
 from typing import Any
@@ -45,6 +47,8 @@ class Answer(Struct, omit_defaults=True):
     arguments: dict[str, Any] | None = None
     by: str | None = None
     writes: Sequence[Write] = ()  # the caller's `state=` and `frontend=`, on one of its answers
+    expired: bool = False
+    metadata: dict[str, Any] | None = None
 
 
 def read_answers(
@@ -59,8 +63,12 @@ def read_answers(
             hint = suggestion(str(request_id), waiting) or " It has no open requests."
             raise ConfigError(f"The run has no request {request_id!r}.{hint}")
         request = recorded.first.event.request
+        if not request.is_for_person:
+            raise ConfigError(f"The request {request_id!r} takes no answer: it waits for {request.describe_wait()}.")
         if by and not by.may_answer(request, row.user_id):
             raise _forbidden(request)
+        if recorded.done.event.expired if recorded.done else _has_expired(request):
+            raise ConfigError(f"The request {request_id!r} has expired. Runner.wake() goes on without it.")
         if given is True and recorded.segment == keys.UNRECORDED:
             raise ConfigError(
                 f"The run is on recorded tools, so {request.tool!r} cannot run. Give its outcome, or go on without it."
@@ -85,6 +93,20 @@ async def post_answers(
     mail = await store.mail(row.key)
     unanswered(index, mail, new)  # someone else's may have got there first
     return bool(mail)
+
+
+async def post_expiries(store: Store, row: RunRow, index: Index) -> None:
+    """An expiry goes through the mail like an answer, so that of the two, the first to be stored wins."""
+    for recorded in index.requests.values():
+        request = recorded.first and not (recorded.done or recorded.cancelled) and recorded.first.event.request
+        if request and request.is_for_person and _has_expired(request):
+            answer = Answer(request.id, False if request.kind == "approval" else None, expired=True)
+            with contextlib.suppress(ConfigError):  # an answer came in time
+                await post_answers(store, row, index, [answer], ())
+
+
+def _has_expired(request: Request) -> bool:
+    return request.until is not None and request.until <= time.time()
 
 
 def unanswered(index: Index, mail: Iterable[Mail], answers: Sequence[Answer]) -> list[Answer]:
@@ -112,6 +134,8 @@ def answer_records(index: Index, seq: int, mail: Iterable[Mail]) -> list[Record]
             value=answer.value,
             arguments=answer.arguments,
             by=answer.by,
+            expired=answer.expired,
+            reply_metadata=answer.metadata,
         )
         earlier = chain(index.root.writes(), *(record.writes or () for record in records))
         writes = coming_after(earlier, answer.writes) if answer.writes else None
@@ -136,7 +160,9 @@ def _in_mail(index: Index, mail: Iterable[Mail]) -> list[tuple[Answer, float]]:
 
 def _differs(answer: Answer, standing: Mapping[str, Any]) -> bool:
     earlier = standing.get(answer.request_id, answer)
-    return any(getattr(earlier, name) != getattr(answer, name) for name in ("approved", "value", "arguments"))
+    return any(
+        getattr(earlier, name) != getattr(answer, name) for name in ("approved", "value", "arguments", "expired")
+    )
 
 
 def _forbidden(request: Request) -> ForbiddenError:

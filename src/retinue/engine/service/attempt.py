@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import os
 import threading
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -26,7 +26,7 @@ from retinue.engine.format.records import Decoder, Record, RunRequest
 from retinue.engine.format.writes import Write
 from retinue.engine.reading.result import RunResult
 from retinue.engine.reading.sessions import Sessions
-from retinue.engine.service.endings import after_crash, ending_of, waits_of
+from retinue.engine.service.endings import WAKE_TOPIC, after_crash, ending_of, waits_of
 from retinue.engine.steps.frame import RunFrame
 from retinue.engine.steps.member_run import execute_run
 from retinue.engine.steps.perform import run_ending, run_once
@@ -56,6 +56,10 @@ class Attempt:
     wake: Callable[[], object] | None = None  # ends a wait that comes before the execution
     metadata: dict[str, Any] | None = None  # of a new run, which spares reading it back
     given: Sequence[Write] = ()  # the `state=` and `frontend=` that go with its answers
+    guard: Callable[[str], Coroutine[Any, Any, str]] | None = (
+        None  # passes a message through the `before_message` hooks
+    )
+    is_reply_checked = False  # those hooks have seen its input, which is the reply to a question
     was_accepted = False
     mail_seen = 0  # the number of the last piece of mail whose answers are in the journal
     _root: Step | None = None
@@ -195,11 +199,29 @@ class Attempt:
             kind, *details = loads(data)
             if kind == "cancel":
                 self.cancel()
+            elif kind == "mail":
+                self._on_loop(self._notice_mail)
             elif details[0] == lease.row.epoch:  # the sender of an older one was told that it did not arrive
+                if kind == "unchecked" and self.guard and self.task:
+                    asyncio.run_coroutine_threadsafe(
+                        self._send_if_allowed(details[2], details[1]), self.task.get_loop()
+                    )
+                    return
                 with contextlib.suppress(BusyError):
                     self.send(details[2], details[1])
 
         lease.listen(on_signal)
+
+    async def _send_if_allowed(self, text: str, id: str) -> None:
+        """For a message whose sender had no member, and so none of its hooks."""
+        try:
+            self.send(await self.guard(text) if self.guard else text, id)
+        except RetinueError as error:
+            log.warning("The run %s did not take a message. %s", self.run_id, error)
+
+    def _notice_mail(self) -> None:
+        if self._root and (signals := self._root.execution.used_signals):
+            signals.notify()
 
     def _lose(self) -> None:
         if self._root:
@@ -287,6 +309,8 @@ class Attempt:
             if journal.error:  # it has a hole, so nothing more may be added
                 ending = replace(ending, status="running", entries=(), outcome=None, close=False)
             await lease.release(ending)
+            if ending.waits:
+                self._environment.store.hub.publish(WAKE_TOPIC, [])
             if ending.close:
                 sessions.add_turn(session, row, journal.records, ending.turn)
         except RetinueError as error:

@@ -23,6 +23,7 @@ from retinue.stores.base import Ending, Lease, RunRow, Status, Waits
 
 # A session's state is copied into each run's outcome only while it is this small, or storage would grow as a square.
 SMALL_STATE = 1024
+WAKE_TOPIC = "wake"  # on the hub: a run may be due sooner than was known
 
 
 def ending_of(
@@ -58,7 +59,12 @@ def ending_of(
 
 
 def waits_of(pending: Sequence[Request], mail_seen: int) -> Waits:
-    return Waits(approvers=[role for request in pending for role in request.approvers], seen=mail_seen)
+    return Waits(
+        until=min((request.until for request in pending if request.until is not None), default=None),
+        signals=[request.name for request in pending if request.name],
+        approvers=[role for request in pending for role in request.approvers],
+        seen=mail_seen,
+    )
 
 
 def after_crash(records: Sequence[Record], index: Index, *, gap: int = CRASH_GAP) -> list[Record]:

@@ -12,12 +12,14 @@ from typing import TYPE_CHECKING, Any
 from retinue.core.errors import BusyError, ConfigError, NotFoundError
 from retinue.core.events import Event
 from retinue.core.jsonio import dumps
+from retinue.core.objects import Unstorable
+from retinue.core.values import freeze
 from retinue.engine.execution.checks import walk
 from retinue.engine.execution.settings import Runnable
 from retinue.engine.reading.following import PAGE, mailbox, until_settled
 from retinue.engine.reading.reader import RunReader
 from retinue.engine.reading.result import RunResult
-from retinue.engine.service.endings import close_run, give_back
+from retinue.engine.service.endings import WAKE_TOPIC, close_run, give_back
 from retinue.stores.base import RunFilter, RunRow, Store, run_topic
 from retinue.stores.open import open_store
 from retinue.stores.rows import Feedback
@@ -26,6 +28,8 @@ if TYPE_CHECKING:
     from retinue.engine.service.memories import UserMemories
 
 _PATIENCE = 15.0  # seconds that a cancel or a message waits for an owner that may be frozen
+MAX_SIGNAL_BYTES = 1_000_000
+MAX_MAIL = 1000
 _OPEN = ("queued", "running", "paused")
 
 
@@ -34,12 +38,12 @@ class Management:
         self._member = member
         self._reader, self._store, self._publish = reader, reader.store, publish
 
-    async def send(self, row: RunRow, text: str) -> None:
+    async def send(self, row: RunRow, text: str, *, is_checked: bool) -> None:
         """Returns once the run's journal has the message."""
         store, id, seen, deadline = self._store, os.urandom(8).hex(), 0, time.monotonic() + _PATIENCE
         if row.alive and row.status == "running":
             with mailbox(store, run_topic(row.key)) as box:
-                await store.signal(row.key, dumps(["message", row.epoch, id, text]))
+                await store.signal(row.key, dumps(["message" if is_checked else "unchecked", row.epoch, id, text]))
                 while time.monotonic() < deadline:
                     latest = await store.get(row.key)
                     for entry in await store.read(row.key, seen):
@@ -50,6 +54,26 @@ class Management:
                         break
                     await box.wait()
         raise BusyError(f"The run {row.run_id!r} is not running, so it did not get the message. Send it as a new run.")
+
+    async def signal(self, row: RunRow, name: str, value: object, key: str | None) -> bool:
+        try:
+            data = dumps(freeze(value))
+        except Unstorable as error:
+            raise ConfigError(f"The value of the signal {name!r} cannot be stored: {error}.") from None
+        if len(data) > MAX_SIGNAL_BYTES:
+            raise ConfigError(f"The signal {name!r} is over the limit of {MAX_SIGNAL_BYTES:,} bytes. Send a reference.")
+        posted = (
+            await self._store.post(row.key, name, data, dedupe=key, limit=MAX_MAIL) if row.status in _OPEN else "closed"
+        )
+        if posted == "closed":
+            raise ConfigError(f"The run {row.run_id!r} has ended, so it cannot receive the signal {name!r}.")
+        if posted == "full":
+            raise ConfigError(f"The run {row.run_id!r} has reached its limit of {MAX_MAIL:,} signals and answers.")
+        if posted == "stored":
+            self._store.hub.publish(WAKE_TOPIC, [])
+            if (latest := await self._store.get(row.key)) and latest.alive:
+                await self._store.signal(row.key, dumps(["mail"]))
+        return posted == "stored"
 
     async def cancel(self, row: RunRow) -> RunResult[Any]:
         deadline = time.monotonic() + _PATIENCE

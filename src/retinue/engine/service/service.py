@@ -12,7 +12,7 @@ from retinue.engine.contexts.context import StepContext
 from retinue.engine.contexts.pattern import RunContext
 from retinue.engine.execution.execution import Environment
 from retinue.engine.execution.plugins import Workers
-from retinue.engine.execution.settings import Runnable, Settings
+from retinue.engine.execution.settings import Runnable, Settings, names_of
 from retinue.engine.reading.reader import RunReader
 from retinue.engine.reading.result import RunResult
 from retinue.engine.service.admission import Admission
@@ -89,6 +89,14 @@ class RunService:
             clean_up=self.close if self.one_off else None,
         )
 
+    async def send(self, row: RunRow, text: str) -> None:
+        """If this service has the run's member, its hooks see the message now. Otherwise the run's owner's do."""
+        admission = self._admission if self.member and row.member in names_of(self.member) else None
+        if admission:
+            admission.check_size(text, {})
+            text = await admission.guard.check(row, text, {})
+        await self.management.send(row, text, is_checked=admission is not None)
+
     async def _claim_active(self, run: Key, force: bool, status: Status | None = None) -> Lease | None:
         row = await self.store.get(run)
         if row is None or row.status not in ("queued", "running"):
@@ -99,11 +107,12 @@ class RunService:
         await give_back(lease)
         return None
 
-    async def take(self, run: Key, force: bool = True) -> Attempt | None:
+    async def take(self, run: Key, force: bool = True, dependencies: Mapping[str, Any] | None = None) -> Attempt | None:
         """Go on with a queued or running run here. None if it is neither."""
         if (lease := await self._claim_active(run, force, "running")) is None:
             return None
-        attempt = self.attempt(lease.row.run_id, partial(self.admission.take_over, lease=lease), {}, background=True)
+        work = partial(self.admission.take_over, lease=lease)
+        attempt = self.attempt(lease.row.run_id, work, dependencies or {}, background=True)
         attempt.begin()
         return attempt
 
@@ -114,8 +123,11 @@ class RunService:
 
     async def recover(self) -> int:
         """Take up this member's managed runs that have no living owner. Returns how many there were."""
+        return sum([await self._recover(name) for name in names_of(self.require_member())])
+
+    async def _recover(self, member: str) -> int:
         where = RunFilter(
-            member=self.require_member().name,
+            member=member,
             statuses=("queued", "running"),
             managed=True,
             all_tenants=True,

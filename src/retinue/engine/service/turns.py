@@ -6,8 +6,9 @@ from typing import Any
 from retinue.core.context import current_step
 from retinue.core.errors import BusyError, ConfigError, NotFoundError, ReplayError
 from retinue.core.events import RunPausedEvent
+from retinue.core.pauses import Request
 from retinue.engine.execution.execution import Environment
-from retinue.engine.execution.settings import Runnable, Settings
+from retinue.engine.execution.settings import Runnable, Settings, names_of
 from retinue.engine.format.conversation import opening
 from retinue.engine.format.inputs import read_input
 from retinue.engine.format.records import RunRequest, read_outcome, read_request
@@ -21,7 +22,7 @@ from retinue.stores.base import Ending, Lease, RunRow, SessionRow, session_topic
 def check_can_resume(member: Runnable[Any], settings: Settings, attempt: Attempt, row: RunRow) -> RunRequest:
     """The run's request, if the run is this member's and the attempt has the dependencies that it had."""
     request = read_request(row.request)
-    if (row.member, request.kind) != (member.name, member.kind):
+    if row.member not in names_of(member) or request.kind != member.kind:
         raise ReplayError(
             f"The run {row.run_id!r} belongs to the {request.kind} {row.member!r}, "
             f"not to the {member.kind} {member.name!r}."
@@ -33,6 +34,12 @@ def check_can_resume(member: Runnable[Any], settings: Settings, attempt: Attempt
             "They are never stored, so pass them again in dependencies=."
         )
     return request
+
+
+def question_of(row: RunRow) -> Request | None:
+    """The question that a session's next message would answer: the only thing that its run asks of a person."""
+    asked = [r for r in read_outcome(row.outcome).pending if r.is_for_person] if row.status == "paused" else []
+    return asked[0] if [request.kind for request in asked] == ["question"] else None
 
 
 class _LostRace(Exception):
@@ -95,7 +102,7 @@ class Turns:
     def _is_reply(self, attempt: Attempt, other: RunRow, request: RunRequest) -> bool:
         """Whether a new message answers the other run's question. Raises if it can neither answer nor replace it."""
         member, pending = self._member, read_outcome(other.outcome).pending if other.status == "paused" else []
-        if [r.kind for r in pending] == ["question"] and other.member == member.name and not request.supersede:
+        if question_of(other) and other.member in names_of(member) and not request.supersede:
             check_can_resume(member, self._environment.settings, attempt, other)
             if opening(request.input, request.shape)[-1].files:
                 raise ConfigError(
@@ -104,7 +111,10 @@ class Turns:
                 )
             return True
         if not request.supersede and (pending or is_active(other)):
-            what = ", ".join(f"{r.kind} {r.id}" for r in pending[:5]) or "a server or worker to take it up"
+            what = (
+                ", ".join(f"{r.kind} {r.id}" if r.is_for_person else r.describe_wait() for r in pending[:5])
+                or "a server or worker to take it up"
+            )
             raise BusyError(
                 f"The session's run {other.run_id!r} is waiting for {what}. "
                 "Resume it, or pass supersede=True to close it."

@@ -52,7 +52,9 @@ class RunFrame:
     ) -> None:
         settings, row = execution.settings, execution.row
         self.member, self.parent, self.join, self.called_as = member, parent, join, called_as
-        self.path: tuple[str, ...] = (*parent.path, member.name) if parent else (member.name,)
+        # A run keeps the name that it began under, even if its member has been renamed since.
+        name = recorded.first.event.path[-1] if recorded and recorded.first else member.name
+        self.path: tuple[str, ...] = (*parent.path, name) if parent else (name,)
         self.run_id: str = row.run_id  # a child's own is made from the seq of its start
         self.place: Place = (
             self.run_id,

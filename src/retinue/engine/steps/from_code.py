@@ -31,16 +31,18 @@ _CONTAINED: Any = object()
 _last_in_branch = ContextVar("retinue_last_in_branch", default="")
 
 
-def next_segment(parent: Step, identity: str) -> str:
-    """The segment for the next step with this identity."""
-    execution, identity = parent.execution, identity + parent.key_suffix
-    segment, branch = parent.numbered(identity), ""
+def next_segment(parent: Step, identity: str, *earlier: str) -> str:
+    """The segment for the next step with this identity. `earlier` are those that it had before a rename."""
+    execution, branch = parent.execution, ""
     if in_branch := asyncio.current_task() is not parent.task:
         parent.spawns, execution.is_sequential, branch = True, False, fingerprint(_last_in_branch.get())
     if parent.order is None:
         others = (plugin.order_of(parent) for plugin in execution.plugins)
         if recorded := next(filter(None, others), parent.recorded):
             parent.order = Order(recorded, partial(until_stuck, parent, execution.seconds_to_catch_up))
+    stored = (old for old in earlier if parent.order and parent.order.has_unclaimed(old + parent.key_suffix))
+    identity = next(stored, identity) + parent.key_suffix
+    segment = parent.numbered(identity)
     segment = (parent.order and parent.order.claim(identity, branch)) or keys.with_branch(segment, branch)
     if in_branch:
         _last_in_branch.set(segment)

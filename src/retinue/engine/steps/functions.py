@@ -17,7 +17,7 @@ from retinue.engine.format.records import Record
 from retinue.engine.steps.arguments import preview_arguments, whole_arguments
 from retinue.engine.steps.perform import perform
 from retinue.engine.steps.recorded import ask_for_outcome, find_recorded, reenact
-from retinue.engine.steps.requests import ask_person
+from retinue.engine.steps.requests import wait_for
 from retinue.engine.steps.step import Step
 from retinue.engine.tasks import in_thread, wait_out
 from retinue.tools.callables import declared_type, function_name, unbound
@@ -84,7 +84,7 @@ async def resolve_unknown_outcome(
     if step.execution.settings.in_doubt == "report" and not ((asked := step.recorded_child(segment)) and asked.done):
         answer = InputAnsweredEvent(request_id="", approved=False)
     else:
-        answer = await ask_person(step, segment, "in_doubt", tool=name, arguments=arguments, approvers=approvers)
+        answer = await wait_for(step, segment, "in_doubt", tool=name, arguments=arguments, approvers=approvers)
     if answer.approved:
         return None
     step.execution.state.replay(recorded.writes())

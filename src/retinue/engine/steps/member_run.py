@@ -16,7 +16,7 @@ from retinue.core.hooks import invoke
 from retinue.core.limits import ErrorPolicy
 from retinue.core.messages import Message
 from retinue.engine.budget import Budget
-from retinue.engine.execution.settings import Runnable
+from retinue.engine.execution.settings import Runnable, names_of
 from retinue.engine.format import keys
 from retinue.engine.format.conversation import Conversation, opening
 from retinue.engine.format.given import coming_after
@@ -46,7 +46,7 @@ async def run_member(
     """Run a member beneath a step, or replay it, and return its output. Raises RunError."""
     execution, recorded = parent.execution, parent.recorded_child(segment)
     if recorded and recorded.first and isinstance(began := recorded.first.event, e.RunStartedEvent):
-        if (began.path[-1], began.kind) != (member.name, member.kind):
+        if began.path[-1] not in names_of(member) or began.kind != member.kind:
             await execution.halt_on_mismatch(recorded)
         data, shape = began.input, recorded.first.shape
     else:

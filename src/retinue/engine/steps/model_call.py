@@ -16,6 +16,7 @@ from retinue.core.values import copy_json, to_json
 from retinue.engine.execution.checks import check_model
 from retinue.engine.format import keys
 from retinue.engine.format.conversation import Conversation
+from retinue.engine.format.instructions import LONG, with_quotes
 from retinue.engine.format.offers import Offers
 from retinue.engine.format.records import Record
 from retinue.engine.steps.deltas import DeltaEvents, PartialOutputEvents
@@ -155,7 +156,11 @@ class ModelCaller:
         record = Record(event, sent=_slices(request.messages, whole), offer=known[key].change(request))
         if event.session_id is not None and not step.execution.session.read_oldest:  # or only its end was read
             record.conversation_length = len(whole)
-        step.execution.write(record, request=request)
+        session = step.execution.session
+        if changed and session.state and len(request.instructions) > LONG:
+            record.quoting = with_quotes(request.instructions, session.state, session.turns)
+            record.event = replace(event, instructions="") if record.quoting else event
+        step.execution.write(record, event, request)
 
     async def _conclude(self, step: Step, response: ModelResponse, is_routing: IsRouting | None) -> Record:
         paid = response

@@ -9,7 +9,7 @@ from retinue.core.failures import error_of
 from retinue.core.recorded import RecordedCall
 from retinue.engine.format import keys
 from retinue.engine.format.writes import Write, apply
-from retinue.engine.steps.requests import ask_person
+from retinue.engine.steps.requests import wait_for
 from retinue.engine.steps.step import Step
 
 _QUESTION = "This run is on recorded tools, and there is no result for this call. What would it have given?"
@@ -24,7 +24,7 @@ def find_recorded(step: Step, name: str, arguments: object, identity: str | None
 
 
 async def ask_for_outcome(step: Step, name: str, arguments: dict[str, Any]) -> InputAnsweredEvent:
-    return await ask_person(step, keys.UNRECORDED, "in_doubt", tool=name, arguments=arguments, question=_QUESTION)
+    return await wait_for(step, keys.UNRECORDED, "in_doubt", tool=name, arguments=arguments, question=_QUESTION)
 
 
 def reenact(step: Step, call: RecordedCall) -> None:

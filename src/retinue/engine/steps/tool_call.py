@@ -26,7 +26,7 @@ from retinue.engine.steps.functions import call_function, decide, resolve_unknow
 from retinue.engine.steps.member_run import run_member
 from retinue.engine.steps.perform import perform
 from retinue.engine.steps.recorded import ask_for_outcome, find_recorded, reenact
-from retinue.engine.steps.requests import ask_person
+from retinue.engine.steps.requests import wait_for
 from retinue.engine.steps.sizes import check_result
 from retinue.engine.steps.step import Step
 from retinue.tools.base import Tool
@@ -85,7 +85,9 @@ async def _execute(step: Step, call: ToolCall, tool: Tool | None, unknown: Calla
         return await _after(step, call, tool, await restored(step, recorded.draft.event.result, recorded.draft.shape))
     if tool is None:
         if recorded:
-            await execution.halt_on_mismatch(recorded)
+            advice = f"If the tool was renamed, give it previous_names=[{call.name!r}]."
+            problem = f"its journal has a call to the tool {call.name!r}, which it no longer has. {advice}"
+            await execution.halt_on_mismatch(recorded, problem)
         return _finish(step, call, tool, unknown(call.name), "error")
     try:
         if call.malformed is not None:
@@ -95,7 +97,9 @@ async def _execute(step: Step, call: ToolCall, tool: Tool | None, unknown: Calla
         if recorded and changed is not None and not recorded.starts:  # they fit its schema, but not its validators
             execution.replay.stop_expecting_children(recorded)
         elif recorded and (recorded.starts or recorded.children):
-            await execution.halt_on_mismatch(recorded)
+            advice = "Keep the old parameters, or give new ones defaults, until such runs have ended."
+            problem = f"its journal has a call to the tool {call.name!r} that no longer fits it ({mistake}). {advice}"
+            await execution.halt_on_mismatch(recorded, problem)
         return _finish(step, call, tool, str(mistake), "error")
     if not _is_past_hooks(step, tool):
         if recorded and tool.delegates:
@@ -170,7 +174,7 @@ async def _denial(step: Step, call: ToolCall, tool: Tool, arguments: dict[str, A
             return None
     elif ruled := step.recorded_child(keys.APPROVAL_RULE):
         step.execution.state.replay(ruled.writes())
-    answer = await ask_person(
+    answer = await wait_for(
         step,
         keys.APPROVAL,
         "approval",
@@ -178,7 +182,10 @@ async def _denial(step: Step, call: ToolCall, tool: Tool, arguments: dict[str, A
         tool=call.name,
         arguments=copy_json(call.arguments),
         approvers=tool.approvers,
+        seconds=tool.expires,
     )
+    if answer.expired:
+        return "This call was not run: nobody approved it in time."
     if answer.approved:
         return None
     return "This call was denied, and was not run." + (f" Reason: {answer.value}" if answer.value else "")
