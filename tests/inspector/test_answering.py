@@ -63,13 +63,12 @@ def test_answering_one_of_a_runs_requests_keeps_the_other_and_its_text(page, sit
     latch.reached()
     expect(page.get_by_role("navigation").get_by_role("link", name="Inbox")).to_have_text("Inbox")
     expect(address.get_by_label("Your answer")).to_have_value("Elm Street")
+    assert not page.evaluate("window.saidEmpty")
 
     button(address, "Answer").click()
-    expect(address).to_contain_text("sent when it next pauses")
-    assert not page.evaluate("window.saidEmpty")
-    latch.release()
     expect(page.get_by_text("Nothing is waiting")).to_be_visible()
-    assert api.settled(run["run_id"])["output"] == "A-7 and Elm Street"
+    latch.release()
+    assert until(lambda: api.settled(run["run_id"])["output"]) == "A-7 and Elm Street"
 
 
 def test_a_draft_outlasts_a_reload_and_someone_elses_answer(page, site):
@@ -142,7 +141,7 @@ def test_cancel_asks_first_and_says_whose_outcome_is_unknown(page, site):
     button(page, "Cancel the run").click()
     expect(step(page, "charge")).to_contain_text("outcome unknown")
     expect(page.locator(".outcome")).to_contain_text("may or may not have taken effect")
-    expect(page.locator(".commands")).to_have_text("Delete")
+    expect(page.locator(".commands")).to_have_text("ForkDelete")
 
 
 def test_a_call_in_doubt_is_explained_and_running_it_again_comes_last_and_asks(page, site):

@@ -45,6 +45,12 @@ def test_every_screen_is_legible_in_light_and_dark_and_can_be_touched_on_a_phone
         f"runs/{paused}?view=team": ".member",
         f"runs/{paused}?view=cost": "tbody tr",
         "runs/november": ".outcome .failure",
+        "usage?by=tenant": ".chart",
+        "memories?user=ada": "article",
+        "evaluations": "tbody tr",
+        "evaluations/routing-v1": "[aria-label=Cases]",
+        "evaluations/routing-v1?case=refund": "article",
+        "comparison?before=routing-v1&after=routing-v2": ".verdict",
     }
     faults = []
     for theme, size in ("light", page.viewport_size), ("dark", page.viewport_size), ("light", PHONE):

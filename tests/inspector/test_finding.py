@@ -64,6 +64,15 @@ def test_the_failure_leads_to_its_step_and_reload_and_back_keep_the_view(page, s
     expect(listed(page)).to_have_text(["fail"])
 
 
+def test_runs_are_found_by_what_was_asked_and_by_their_id(page, site):
+    api = site.serve(desk)
+    api.run("Where is my lamp?"), api.run("a 100% refund", run_id="ticket-4817")
+    page.goto(f"{api.url}/#/runs")
+    for words, found in ("MY LAMP", "Where is my lamp?"), ("ticket-48", "a 100% refund"), ("lamp", "Where is my lamp?"):
+        page.get_by_label("Search runs").fill(words)
+        expect(listed(page)).to_have_text([found])
+
+
 def test_an_address_that_leads_nowhere_says_so(page, site):
     api = site.serve(desk)
     api.run("hello", run_id="100%")

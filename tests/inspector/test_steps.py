@@ -2,7 +2,7 @@
 
 import re
 
-from inspector.screen import answer, button, details, hold_requests, open_run, section, step
+from inspector.screen import answer, button, details, hold_requests, open_run, redraw, section, step
 from playwright.sync_api import expect
 from serving.desk import desk, refund
 
@@ -35,6 +35,7 @@ def test_an_answer_is_not_shown_before_the_steps_that_led_to_it(page, site):
     expect(step(page, "approve refund")).to_contain_text("waiting")
     release = hold_requests(page, "/events")
     api.answer(run, True)
+    redraw(page)
     expect(page.locator(".summary .badge")).to_have_text("completed")
     assert answer(page).count() == 0
     release()

@@ -47,7 +47,7 @@ def usage(
         )
     if json:
         for key, used in (rows if rows or fields else {(): NO_USAGE}).items():
-            line = {**dict(zip(fields, key, strict=True)), **used.to_dict(), "known_cost": used.known_cost}
+            line = {**dict(zip(fields, key, strict=True)), **used.to_dict()}
             del line["tool_calls"]  # the ledger has none
             emit_json(dumps(line).decode())
     elif rows:

@@ -97,7 +97,9 @@ class Usage(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
 
     def to_dict(self) -> dict[str, Any]:
         counts = {name: getattr(self, name) for name in self.__struct_fields__ if name != "_charges"}
-        return {**counts, "total_tokens": self.total_tokens, "cost": self.cost}
+        cost = self.cost
+        known = self.known_cost if cost is None else cost
+        return {**counts, "total_tokens": self.total_tokens, "cost": cost, "known_cost": known}
 
     def __repr__(self) -> str:
         names = "model_calls", "tool_calls", "input_tokens", "output_tokens"

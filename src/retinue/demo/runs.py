@@ -10,8 +10,10 @@ from typing import Any
 
 from retinue import Deny, File, RunError, Runner, RunResult
 from retinue.demo.accounts import month_end, payouts
+from retinue.demo.learning import CASES, VERSIONS, concierge
 from retinue.demo.support import front_desk, support
 from retinue.demo.writing import newsletter, workshop
+from retinue.evals import evaluate_async
 
 _DAMAGED = "Order 4817 arrived damaged, and I was charged twice."
 
@@ -20,18 +22,19 @@ _DAMAGED = "Order 4817 arrived damaged, and I was charged twice."
 def demo_runners() -> Iterator[list[Runner[Any]]]:
     """A runner for each member. They share a journal that is erased afterwards."""
     with TemporaryDirectory(prefix="retinue-demo-") as folder, ExitStack() as stack:
-        members = (support, front_desk, workshop, newsletter, month_end, payouts)
-        runners = [stack.enter_context(Runner[Any](member, db=Path(folder, "runs.db"))) for member in members]
+        db = Path(folder, "runs.db")
+        members = (support, front_desk, workshop, newsletter, month_end, payouts, concierge)
+        runners = [stack.enter_context(Runner[Any](member, db=db)) for member in members]
         logging.disable(logging.WARNING)  # the failures are part of the script
         try:
-            asyncio.run(_play(*runners))
+            asyncio.run(_play(db, *runners))
         finally:
             logging.disable(logging.NOTSET)
         yield runners
 
 
-async def _play(*runners: Runner[Any]) -> None:
-    desk, front, chat, news, books, bank = runners
+async def _play(db: Path, *runners: Runner[Any]) -> None:
+    desk, front, chat, news, books, bank, helper = runners
     await asyncio.gather(
         _two_turns(desk),
         _denied(desk),
@@ -41,6 +44,12 @@ async def _play(*runners: Runner[Any]) -> None:
         news.run_async("Write the December newsletter."),
         _failed(books, "Close the books for November.", "november"),
         _in_doubt(bank),
+        helper.run_async("Leave parcels with my neighbour at number 12.", user_id="ada"),
+        helper.run_async("I prefer email to phone calls.", user_id="ada"),
+        _evaluated(db),
+        # The demo's server has no tenant, so it shows these runs only on its usage page.
+        news.run_async("Write the newsletter.", tenant="acme"),
+        chat.run_async("Find a slogan.", tenant="globex"),
         desk.run_async(_DAMAGED, session_id="chat-2291", metadata={"ticket": 5120, "channel": "web"}),
     )
 
@@ -53,7 +62,14 @@ async def _two_turns(runner: Runner[Any]) -> None:
     photo = File.from_path(Path(__file__).with_name("parcel.png"))
     said = ["My lamp came like this, and you charged me twice for it.", photo]
     await _answer(runner, await runner.run_async(said, session_id="chat-2274"), True)
-    await runner.run_async("Thank you. When will the new one arrive?", session_id="chat-2274")
+    last = await runner.run_async("Thank you. When will the new one arrive?", session_id="chat-2274")
+    await runner.feedback_async(last.run_id, 1, "Quick and clear.")
+
+
+async def _evaluated(db: Path) -> None:
+    for name, member in VERSIONS.items():
+        async with Runner(member, db=db) as runner:
+            await evaluate_async(runner, CASES, name=name, trials=2, concurrency=16)
 
 
 async def _denied(runner: Runner[Any]) -> None:

@@ -58,6 +58,7 @@ class Usage(BaseModel):
     reasoning_tokens: int
     total_tokens: int
     cost: float | None = Field(description="US dollars, or null if a model has no known price.")
+    known_cost: float = Field(description="The cost of the calls whose price is known.")
 
 
 class PendingRequest(BaseModel):

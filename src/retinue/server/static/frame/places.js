@@ -1,10 +1,16 @@
 // The inspector's pages, by the first part of their address.
 import { server } from "../lib/server.js";
+import { ComparisonPage } from "../pages/comparison.js";
 import { ConversationPage } from "../pages/conversation.js";
+import { EvaluationPage } from "../pages/evaluation.js";
+import { EvaluationsPage } from "../pages/evaluations.js";
+import { ForkPage } from "../pages/fork.js";
 import { InboxPage } from "../pages/inbox.js";
+import { MemoriesPage } from "../pages/memories.js";
 import { RunPage } from "../pages/run.js";
 import { RunsPage } from "../pages/runs.js";
 import { StartPage } from "../pages/start.js";
+import { UsagePage } from "../pages/usage.js";
 
 /** A place has a `list` page, an `item` page for an address with an id, or both. Those with a `label` are in the menu. */
 export function places() {
@@ -14,5 +20,10 @@ export function places() {
     { page: "inbox", label: "Inbox", icon: "inbox", list: InboxPage },
     { page: "runs", label: "Runs", icon: "list", list: RunsPage, item: RunPage },
     { page: "sessions", item: ConversationPage },
+    { page: "forks", item: ForkPage },
+    { page: "usage", label: "Usage", icon: "chart", list: UsagePage },
+    { page: "memories", label: "Memories", icon: "memory", list: MemoriesPage },
+    { page: "evaluations", label: server.admin && "Evaluations", icon: "check", list: EvaluationsPage, item: EvaluationPage },
+    { page: "comparison", list: ComparisonPage },
   ];
 }

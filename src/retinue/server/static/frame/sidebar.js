@@ -17,7 +17,7 @@ const RECENT = 20;
 
 function useWaitingCount() {
   const { data } = useLoad((signal) => loadInbox(null, signal), []);
-  const count = data?.runs.reduce((sum, run) => sum + run.pending.length, 0);
+  const count = data?.runs.reduce((sum, run) => sum + run.pending.filter((request) => request.may_answer).length, 0);
   return count > 0 && html`<span class="count">${count}${data.next && "+"}</span>`;
 }
 

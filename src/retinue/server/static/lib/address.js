@@ -26,7 +26,7 @@ export function useAddress() {
   return current;
 }
 
-export const link = (page, id, params = {}) => `#/${page}${id ? `/${encodeURIComponent(id)}` : ""}${query(params)}`;
+export const link = (page, id, params = {}) => `#/${page}${id ? `/${encodeURIComponent(id.toWellFormed())}` : ""}${query(params)}`;
 
 /** With `replace`, as for each key that is typed, Back skips the address that is left. */
 export function go(hash, { replace = false } = {}) {

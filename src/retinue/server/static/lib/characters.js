@@ -41,5 +41,9 @@ function name(character) {
 
 export const visible = (text) => text.replace(HIDDEN_IN_PROSE, name);
 
+/** JSON to edit, with each hidden character as an escape. */
+export const escaped = (json) =>
+  json.replace(HIDDEN, (character) => character.replace(/[^]/g, (unit) => `\\u${unit.charCodeAt(0).toString(16).padStart(4, "0")}`));
+
 /** For a call's arguments, where two values that look alike must be alike. */
 export const exact = (text) => text.replace(HIDDEN, name);

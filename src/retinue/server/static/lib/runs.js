@@ -11,6 +11,9 @@ export const otherUser = ({ user_id }) => (server.user_id && user_id !== server.
 
 export const isOwn = (run) => !server.user_id || run.user_id === server.user_id;
 
+/** An approver may read a run and answer it, and do nothing else. */
+export const mayManage = (run) => isOwn(run) || server.admin;
+
 export const runKey = (run) => JSON.stringify([run.user_id, run.run_id]);
 
 export const runPath = (run, suffix = "", values = {}) =>
@@ -18,6 +21,7 @@ export const runPath = (run, suffix = "", values = {}) =>
 
 // An address names the user even for one's own run, so that it can be shared with an approver.
 export const runLink = (run, params) => link("runs", run.run_id, { user: server.user_id && run.user_id, ...params });
+export const forkLink = (run) => link("forks", run.run_id, { user: server.user_id && run.user_id });
 export const conversationLink = (run) => link("sessions", run.session_id, { user: server.user_id && run.user_id });
 
 /** The run as it is now, or null if there is no such run. It needs only `run_id` and `user_id`. */

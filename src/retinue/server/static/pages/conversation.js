@@ -57,7 +57,7 @@ export function ConversationPage({ id, params }) {
         <div>
           ${more && html`<button onClick=${more}>Show earlier turns</button>`}
           ${runs?.length === 0 && html`<p class="muted">There is no such conversation. It may have been deleted, or belong to someone else.</p>`}
-          ${runs?.toReversed().map((run) => html`<${Turn} key=${runKey(run)} run=${run} />`)}
+          ${runs?.toReversed().map((run) => html`<${Turn} key=${runKey(run)} run=${run} queuedBehind=${isLive(run) && run !== runs.findLast(isLive)} />`)}
           <${RequestList} key="requests" runs=${runs ?? []} />
         </div>
       </div>

@@ -7,7 +7,7 @@ import { Page, Problem } from "../ui/parts.js";
 
 const PAGE = 25;
 
-export const loadInbox = (before, signal) => get("v1/runs", { status: "paused", before, limit: PAGE }, signal);
+export const loadInbox = (before, signal) => get("v1/inbox", { before, limit: PAGE }, signal);
 
 export function InboxPage() {
   const { runs, error, more } = useRunPages(loadInbox, []);

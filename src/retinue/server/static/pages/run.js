@@ -10,6 +10,7 @@ import { sendToRun } from "../lib/turns.js";
 import { RequestList } from "../requests/list.js";
 import { Costs } from "../run/costs.js";
 import { Detail } from "../run/detail.js";
+import { Feedback } from "../run/feedback.js";
 import { useTrace } from "../run/following.js";
 import { Header } from "../run/header.js";
 import { Outcome } from "../run/outcome.js";
@@ -62,7 +63,7 @@ function Run({ run, params, offline }) {
       <div class="split">
         <div class="work">
           <${RequestList} runs=${[run]} />
-          <div class="outcome" tabindex="-1">${complete && html`<${Outcome} run=${run} trace=${trace} />`}</div>
+          <div class="outcome" tabindex="-1">${complete && html`<${Outcome} run=${run} trace=${trace} />${!waiting && html`<${Feedback} run=${run} />`}`}</div>
           ${!trace.root
             ? html`<p class="pane muted">${run.status === "queued" ? "The run is waiting for its turn." : complete ? "The run has no steps." : "Loading…"}</p>`
             : view === "steps"

@@ -9,6 +9,7 @@ import { Badge, Page, Problem, Table, statusWord } from "../ui/parts.js";
 
 const STATUSES = ["running", "queued", "paused", "completed", "failed", "cancelled", "interrupted"];
 const FIELDS = { session: "session_id", member: "member", user: "user_id" };
+const FEEDBACK = { good: { min_score: 0.5 }, bad: { max_score: 0.49 }, any: { has_feedback: true } };
 const TYPING_MS = 150;
 
 function unquoted(text) {
@@ -50,12 +51,12 @@ function onKeyDown(event) {
   stops[stops.indexOf(event.target) + by]?.focus();
 }
 
-export function RunsPage({ params: { q = "", status = "" } }) {
+export function RunsPage({ params: { q = "", status = "", feedback = "" } }) {
   const loadPage = async (before, signal) => {
     if (q && !before) await new Promise((resolve) => setTimeout(resolve, TYPING_MS));
-    return get("v1/runs", { ...readFilter(q), status, before }, signal);
+    return get("v1/runs", { ...readFilter(q), ...FEEDBACK[feedback], status, before }, signal);
   };
-  const { runs, error, more } = useRunPages(loadPage, [q, status]);
+  const { runs, error, more } = useRunPages(loadPage, [q, status, feedback]);
   return html`
     <${Page} title="Runs" wide>
       <div class="stack" onKeyDown=${onKeyDown}>
@@ -66,11 +67,14 @@ export function RunsPage({ params: { q = "", status = "" } }) {
             <option value="">Any status</option>
             ${STATUSES.map((name) => html`<option value=${name}>${statusWord(name)}</option>`)}
           </select>
+          <select aria-label="Feedback" value=${feedback} onChange=${(event) => setParams({ feedback: event.target.value })}>
+            <option value="">Rated or not</option><option value="good">rated good</option><option value="bad">rated bad</option><option value="any">with feedback</option>
+          </select>
         </div>
         <p class="muted">Narrow it with <code>session:ID</code>, <code>member:NAME</code>, <code>user:ID</code> or metadata as <code>KEY=VALUE</code>.</p>
         <${Problem} error=${error} />
         ${runs?.length > 0 && html`<${Table} label="Runs" columns=${COLUMNS} rows=${runs} rowKey=${runKey} />`}
-        ${runs?.length === 0 && html`<p class="empty">${q || status ? "No run matches." : "There are no runs yet."}</p>`}
+        ${runs?.length === 0 && html`<p class="empty">${q || status || feedback ? "No run matches." : "There are no runs yet."}</p>`}
         ${more && html`<button onClick=${more}>Show older runs</button>`}
       </div>
     <//>`;

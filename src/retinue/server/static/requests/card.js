@@ -14,9 +14,13 @@ import { isPending, sendAnswer } from "./answers.js";
 import { FORMS } from "./forms.js";
 
 const TITLES = { approval: "Approve", in_doubt: "Outcome unknown for", question: "Question" };
+const UNRECORDED = "The original run has no result for this call, and a fork runs no tools. Give the result that it should have.";
 const IN_DOUBT = `This call began, but was cut off before its result was stored. It may or may not have taken effect.
   Check the system that it acts on. If it did, give its result. If you cannot tell, leave it unknown, and the run goes
   on knowing that. Run it again only if it did not.`.replace(/\s+/g, " ");
+
+const whoMayAnswer = ({ approvers }) =>
+  approvers.length ? `This waits for someone with the role ${approvers.join(" or ")}, other than the run's own user.` : "Only the run's own user can answer this.";
 
 /**
  * Whether a request that is no longer `listed` has closed. A run lists no requests while it works, so one of several
@@ -41,11 +45,11 @@ function useClosed(run, request, listed) {
 export function RequestCard({ run, request, listed, frozen, withOrigin, onSettled }) {
   const draftName = ["answer", runKey(run), request.id];
   const draft = useDraft(draftName);
+  const changes = useDraft([...draftName, "arguments"]);
   const [given, setGiven] = useState(null);
-  const [held, setHeld] = useState(false);
   const action = useAction();
   const closed = useClosed(run, request, listed || Boolean(given)) && !action.busy;
-  const settled = Boolean(given) || (closed && !draft[0] && !action.error);
+  const settled = Boolean(given) || (closed && !draft[0] && !changes[0] && !action.error);
   useEffect(() => void onSettled(settled), [settled]);
 
   const locked = Boolean(given || closed || action.busy);
@@ -53,12 +57,13 @@ export function RequestCard({ run, request, listed, frozen, withOrigin, onSettle
   const answer = (word, makeValue) =>
     off ||
     action.run(async () => {
-      await sendAnswer(run, request, makeValue(), () => setHeld(true)).finally(() => setHeld(false));
+      await sendAnswer(run, request, makeValue());
       saveDraft(draftName, null);
+      saveDraft([...draftName, "arguments"], null);
       setGiven(word);
     });
 
-  const obstacle = whyNotServed(run.member);
+  const obstacle = request.may_answer ? whyNotServed(run.member) : whoMayAnswer(request);
   const tool = request.kind !== "question" && request.tool && exact(request.tool);
   const state = given ?? (closed ? "no longer open" : action.busy && "sending");
   return html`
@@ -70,13 +75,14 @@ export function RequestCard({ run, request, listed, frozen, withOrigin, onSettle
       </header>
       <p class="origin muted">
         <span>${trail(request.path)}</span>
+        ${request.approvers.length > 0 && html`<span>needs ${request.approvers.join(" or ")}</span>`}
         ${withOrigin && run.user_id && html`<span>for ${run.user_id}</span>`}
         ${withOrigin && html`<span>${ago(run.updated)}</span><a class="clip" href=${runLink(run)}>${gist(run.input) || run.run_id}</a>`}
       </p>
-      ${request.kind === "in_doubt" && html`<p>${IN_DOUBT}</p>`}
-      ${request.question ? html`<p class="as-typed question" dir="auto">${request.question}</p>` : html`<${Arguments} values=${request.arguments} />`}
-      ${obstacle ? html`<p class="muted">${obstacle}</p>` : html`<${FORMS[request.kind]} ...${{ request, draft, locked, off, answer }} />`}
-      ${held && html`<p class="muted">The run is working. Keep this tab open, and your answer is sent when it next pauses.</p>`}
+      ${request.kind === "question" && html`<p class="as-typed question" dir="auto">${request.question}</p>`}
+      ${request.kind === "in_doubt" && html`<p>${request.question ? UNRECORDED : IN_DOUBT}</p>`}
+      ${tool && html`<${Arguments} values=${request.arguments} />`}
+      ${obstacle ? html`<p class="muted">${obstacle}</p>` : html`<${FORMS[request.kind]} ...${{ request, draft, changes, locked, off, answer }} />`}
       <${Problem} error=${action.error} />
     </article>`;
 }

@@ -1,6 +1,7 @@
 // The controls that answer each kind of request.
 // Each takes the `request`, a `draft` as from useDraft, whether it is `off`, and `answer(word, makeValue)`.
 import { parseTyped } from "../lib/api.js";
+import { escaped } from "../lib/characters.js";
 import { html, useState } from "../lib/html.js";
 import { Button, confirm } from "../ui/actions.js";
 
@@ -10,13 +11,27 @@ function Field({ label, draft: [text, setText], locked, onEnter }) {
     onInput=${(event) => setText(event.target.value)} onKeyDown=${onKeyDown} />`;
 }
 
-function Approval({ draft, locked, off, answer }) {
+function readArguments(text) {
+  const values = parseTyped(text);
+  if (typeof values !== "object" || values === null || Array.isArray(values)) throw new Error("The arguments must be a JSON object, in braces.");
+  return values;
+}
+
+function Approval({ request, draft, changes: [changed, setChanged], locked, off, answer }) {
   const [reason] = draft;
+  const [editing, setEditing] = useState(Boolean(changed));
+  const toggle = () => {
+    setChanged(editing ? "" : escaped(JSON.stringify(request.arguments, null, 2)));
+    setEditing(!editing);
+  };
+  const approve = () => (editing ? answer("changed", () => ({ arguments: readArguments(changed) })) : answer("approved", () => true));
   return html`
+    ${editing && html`<textarea aria-label="Changed arguments" spellcheck=${false} value=${changed} readonly=${locked} onInput=${(event) => setChanged(event.target.value)} />`}
     <div class="controls">
       <${Field} label="Reason, if you deny" draft=${draft} locked=${locked} />
       <${Button} off=${off} onPress=${() => answer("denied", () => (reason ? { deny: reason } : false))}>Deny<//>
-      <${Button} off=${off} class="primary" onPress=${() => answer("approved", () => true)}>Approve<//>
+      ${Object.keys(request.arguments ?? {}).length > 0 && html`<${Button} off=${off} onPress=${toggle}>${editing ? "Discard changes" : "Change…"}<//>`}
+      <${Button} off=${off} class="primary" onPress=${approve}>${editing ? "Approve as changed" : "Approve"}<//>
     </div>`;
 }
 
@@ -30,6 +45,7 @@ function Question({ draft, locked, off, answer }) {
     </div>`;
 }
 
+/** A request with a `question` is from a fork, in which no tool can run. */
 function InDoubt({ request, draft, locked, off, answer }) {
   const [result] = draft;
   const [isJson, setJson] = useState(false);
@@ -46,7 +62,7 @@ function InDoubt({ request, draft, locked, off, answer }) {
     </div>
     <div class="controls">
       <${Button} off=${off} onPress=${() => answer("left unknown", () => false)}>Leave unknown<//>
-      <${Button} off=${off} onPress=${runAgain}>Run again…<//>
+      ${!request.question && html`<${Button} off=${off} onPress=${runAgain}>Run again…<//>`}
     </div>`;
 }
 

@@ -18,6 +18,7 @@ export function RequestList({ runs, inbox }) {
   for (const card of cards.values()) card.listed = false;
   for (const run of runs) {
     for (const request of run.pending) {
+      if (inbox && !request.may_answer) continue;
       const key = `${runKey(run)} ${request.id}`;
       cards.set(key, Object.assign(cards.get(key) ?? { key }, { run, request, listed: true }));
     }

@@ -8,6 +8,7 @@ import { Badge, Facts, Section, statusWord } from "../ui/parts.js";
 import { Arguments, Block, Files } from "../ui/values.js";
 import { usageOf } from "./costs.js";
 import { Failure } from "./failure.js";
+import { ForkFromHere, mayFork } from "./fork.js";
 import { Prompt } from "./prompt.js";
 import { FailedTries, Reply } from "./reply.js";
 import { NodeIcon } from "./row.js";
@@ -23,6 +24,7 @@ function measures(node, attempt, usage, now) {
     ["Started", moment(node.attempts[0].start)],
     node.status && [node.type === "request" ? "Waited" : "Time", duration(node.elapsed(now))],
     node.provider && ["Provider", node.provider],
+    node.request?.approvers.length > 0 && ["Approvers", node.request.approvers.join(", ")],
     attempt.answer?.by && ["Answered by", attempt.answer.by],
     usage.total_tokens > 0 && ["Tokens", `${count(usage.input_tokens)} in · ${count(usage.output_tokens)} out`],
     usage.cached_tokens > 0 && ["Cached", count(usage.cached_tokens)],
@@ -45,8 +47,10 @@ const Attempts = ({ node, shown, now }) => html`
 
 const Value = ({ title, value }) => value != null && value !== "" && html`<${Section} title=${title}><${Block} value=${value} /><//>`;
 
+const Values = ({ title, values }) => values && html`<${Section} title=${title}><div class="block"><${Arguments} values=${values} /></div><//>`;
+
 /** `number` chooses an attempt, and the last is the default. On a narrow screen it covers the tree while `open`. */
-export function Detail({ run, trace, node, number, now, open, actions }) {
+export function Detail({ run, trace, node, number, now, open }) {
   const attempt = node.attempts[number - 1] ?? node.last;
   const usage = useMemo(() => usageOf(node.walk()), [node, trace.version]);
   const origin = attempt.error && trace.originOf(attempt.error);
@@ -59,7 +63,7 @@ export function Detail({ run, trace, node, number, now, open, actions }) {
       </header>
       <p class="muted path">${trail(node.path)}</p>
       <${Facts} pairs=${measures(node, attempt, usage, now)} />
-      ${actions}
+      ${node.type === "model" && mayFork(run) && html`<${ForkFromHere} run=${run} node=${node} />`}
       ${attempt.status === "unknown" && html`<p class="notice">${UNKNOWN}</p>`}
       ${node.attempts.length > 1 && html`<${Attempts} node=${node} shown=${attempt} now=${now} />`}
       ${attempt.error && html`
@@ -69,7 +73,8 @@ export function Detail({ run, trace, node, number, now, open, actions }) {
       <${Value} title="Input" value=${node.input} />
       <${Value} title="Output" value=${attempt.output} />
       <${Value} title="Question" value=${node.request?.question} />
-      ${node.arguments && !node.request?.question && html`<${Section} title="Arguments"><div class="block"><${Arguments} values=${node.arguments} /></div><//>`}
+      ${node.request?.kind !== "question" && html`<${Values} title=${node.changed ? "Arguments, as the approver changed them" : "Arguments"} values=${node.arguments} />`}
+      <${Values} title="Approved with these instead" values=${attempt.answer?.arguments} />
       <${Value} title="Result" value=${attempt.result} />
       <${Value} title="Answer" value=${attempt.answer?.value} />
       <${Value} title="Content" value=${node.value} />

@@ -6,15 +6,18 @@ import { isLive, runPath } from "../lib/runs.js";
 import { Trace } from "./trace.js";
 
 const FRAME_MS = 100;
+const ENDED = new Set(["completed", "cancelled"]);
 
 /**
  * `{trace, complete, error}`. A run's record arrives before its events, so a view that shows how the run ended waits
  * until the trace is `complete`. Otherwise the answer would stand above steps that are still to change.
+ *
+ * A run that is left for `later` is not followed: a browser has only six connections to a server.
  */
-export function useTrace(run) {
+export function useTrace(run, { later = false } = {}) {
   const trace = useMemo(() => new Trace(), [run.run_id]);
   const [state, setState] = useState({});
-  const stage = isLive(run) ? "live" : `${run.status} ${run.updated}`;
+  const stage = later ? "later" : isLive(run) ? "live" : ENDED.has(run.status) ? run.status : `${run.status} ${run.updated}`;
 
   useTask(async (signal) => {
     let timer = null;
@@ -22,7 +25,7 @@ export function useTrace(run) {
       timer = null;
       if (!signal.aborted) setState({});
     };
-    while (!signal.aborted) {
+    while (!signal.aborted && !later) {
       try {
         trace.forgetDeltas();
         for await (const events of follow(runPath(run, "/events", { after: trace.seq }), signal)) {

@@ -17,7 +17,7 @@ function summary(node) {
   if (error) return gist(error.message);
   if (node.type === "run") return node.kind === "agent" ? gist(node.input ?? output) : node.kind.replace("_", " ");
   if (node.type === "model") return gist(text) || (toolCalls ?? []).map((call) => call.name).join(", ");
-  if (node.request?.question) return gist(node.request.question);
+  if (node.request?.kind === "question") return gist(node.request.question);
   const values = Object.entries(node.arguments ?? {});
   if (!values.length || node.status === "error") return gist(node.value ?? result);
   // Isolated, or Hebrew or Arabic in one argument would change the order of the next.
@@ -26,12 +26,24 @@ function summary(node) {
 
 function remarks(node) {
   const attempts = (node.raised ? node.attempts.length : 1) + (node.last.failedTries?.length ?? 0);
-  return [PURPOSES[node.purpose], attempts > 1 && `${attempts} attempts`, node.last.replacedBy && "from a hook"].filter(Boolean).join(" · ");
+  return [PURPOSES[node.purpose], attempts > 1 && `${attempts} attempts`, node.last.replacedBy && "from a hook", (node.changed || node.last.answer?.arguments) && "arguments changed"].filter(Boolean).join(" · ");
+}
+
+export function Label({ node, depth, children }) {
+  const flag = node.status !== "completed" && node.status !== "running" && statusWord(node.status);
+  const remark = remarks(node);
+  return html`
+    <div class="label" style=${{ "--depth": Math.min(depth, DEEPEST) }}>
+      ${children}
+      <${NodeIcon} node=${node} />
+      <span class="name">${node.name}</span>
+      ${flag && html`<span class="flag">${flag}</span>`}
+      ${remark && html`<span class="remark">${remark}</span>`}
+      <span class="gist">${summary(node)}</span>
+    </div>`;
 }
 
 export function Row({ row: { node, depth, folds }, top, scale, now, selected, folded, onSelect, onFold }) {
-  const flag = node.status !== "completed" && node.status !== "running" && statusWord(node.status);
-  const remark = remarks(node);
   const fold = (event) => {
     event.stopPropagation();
     onFold();
@@ -39,14 +51,7 @@ export function Row({ row: { node, depth, folds }, top, scale, now, selected, fo
   return html`
     <div class="row" role="treeitem" id="step-${node.id}" style=${{ top: `${top}px` }} data-type=${node.type} data-status=${node.status}
       aria-level=${depth + 1} aria-selected=${selected} aria-expanded=${folds ? !folded : null} onClick=${onSelect}>
-      <div class="label" style=${{ "--depth": Math.min(depth, DEEPEST) }}>
-        <span class="toggle" onClick=${fold}><${Icon} name="chevron" /></span>
-        <${NodeIcon} node=${node} />
-        <span class="name">${node.name}</span>
-        ${flag && html`<span class="flag">${flag}</span>`}
-        ${remark && html`<span class="remark">${remark}</span>`}
-        <span class="gist">${summary(node)}</span>
-      </div>
+      <${Label} node=${node} depth=${depth}><span class="toggle" onClick=${fold}><${Icon} name="chevron" /></span><//>
       <span class="time">${node.status && node.type !== "message" && duration(node.elapsed(now))}</span>
       <div class="lane">
         ${node.attempts.map(({ start, end = now, error }) => html`

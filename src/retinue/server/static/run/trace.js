@@ -47,6 +47,7 @@ export class Trace {
       case "tool_call_completed": {
         const node = this.#call(run, event, "tool", { name: event.tool });
         node.altered = node.delegate && JSON.stringify(event.result) !== JSON.stringify(node.delegate.last.output);
+        if (event.changed_arguments) Object.assign(node, { arguments: event.changed_arguments, changed: true });
         node.arguments ??= askedArguments(run, event.call_id);
         return node.close(event, TOOL_STATUS[event.status], { result: event.result, files: event.files });
       }

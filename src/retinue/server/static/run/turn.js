@@ -6,6 +6,7 @@ import { Markdown } from "../ui/markdown.js";
 import { Badge, Problem } from "../ui/parts.js";
 import { Content } from "../ui/values.js";
 import { usageOf } from "./costs.js";
+import { Feedback } from "./feedback.js";
 import { useTrace } from "./following.js";
 import { Outcome } from "./outcome.js";
 
@@ -21,7 +22,7 @@ function exchanges(trace, run) {
     const { request, message, id } = node;
     if (node.type === "handoff" && node.parent === trace.root) return html`<p key=${id} class="aside">${node.source} handed over to ${node.target}</p>`;
     if (request?.kind === "approval" && node.last.answer) return html`<p key=${id} class="aside"><code>${request.tool}</code> was ${node.status}</p>`;
-    if (request?.question && node.last.answer) {
+    if (request?.kind === "question" && node.last.answer) {
       return [html`<${FromMember} key=${id} author=${node.path.at(-1)} text=${request.question} />`, html`<${FromUser} key=${-id} value=${node.last.answer.value} />`];
     }
     if (node.type !== "message") return [];
@@ -38,8 +39,8 @@ function Progress({ trace }) {
   return node && html`<p class="aside">${trail(node.path)} ${node.type === "tool" || node.type === "step" ? `is running ${node.name}…` : "is working…"}</p>`;
 }
 
-export function Turn({ run }) {
-  const { trace, complete, error } = useTrace(run);
+export function Turn({ run, queuedBehind }) {
+  const { trace, complete, error } = useTrace(run, { later: queuedBehind });
   const said = useMemo(() => exchanges(trace, run), [trace.version, run.status]);
   const usage = useMemo(() => usageOf(trace.nodes.values()), [trace.version]);
   return html`
@@ -52,6 +53,7 @@ export function Turn({ run }) {
         ${run.status !== "completed" && html`<${Badge} status=${run.status} />`}
         <span>${[run.member, ago(run.created), !isLive(run) && trace.root && duration(trace.root.elapsed(trace.lastTime)), usage.model_calls > 0 && cost(usage)].filter(Boolean).join(" · ")}</span>
         <a href=${runLink(run)}>Open the run</a>
+        ${!isLive(run) && run.status !== "paused" && html`<${Feedback} run=${run} />`}
       </footer>
     </section>`;
 }

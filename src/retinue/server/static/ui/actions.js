@@ -54,10 +54,10 @@ export function showDialog(title, content) {
 }
 
 /** Resolves to whether the person chose `yes`. The harmless choice has the focus. */
-export const confirm = ({ title, body, yes, no }) =>
+export const confirm = ({ title, body, yes, no, style = "danger" }) =>
   showDialog(title, (close) => html`
     <div class="stack">${body}</div>
     <div class="buttons">
       <${Button} autofocus onPress=${() => close(false)}>${no}<//>
-      <${Button} class="danger" onPress=${() => close(true)}>${yes}<//>
+      <${Button} class=${style} onPress=${() => close(true)}>${yes}<//>
     </div>`);
