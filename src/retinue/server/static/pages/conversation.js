@@ -3,7 +3,7 @@ import { link } from "../lib/address.js";
 import { get } from "../lib/api.js";
 import { html, useLayoutEffect, useRef } from "../lib/html.js";
 import { useRunPages } from "../lib/loading.js";
-import { isLive, isOwn, runKey } from "../lib/runs.js";
+import { isLive, runKey } from "../lib/runs.js";
 import { servedMember, server, whyNotServed } from "../lib/server.js";
 import { continueConversation } from "../lib/turns.js";
 import { RequestList } from "../requests/list.js";
@@ -39,7 +39,7 @@ export function ConversationPage({ id, params }) {
 
   const name = runs?.[0]?.member;
   const member = servedMember(name);
-  const readOnly = name && (isOwn(runs[0]) ? whyNotServed(name) : "Only its own user can continue a conversation.");
+  const readOnly = name && (runs[0].user_id === server.user_id ? whyNotServed(name) : "Only its own user can continue a conversation.");
   const placeholder = runs?.some(isLive) ? "Send a message to this turn as it works…" : member?.input_schema ? "The next input, as JSON" : "Continue this conversation…";
   const obstacle = runs?.some((run) => run.status === "paused") && "This conversation is waiting for what is shown above. A new message can be sent after that.";
   async function send(text) {
