@@ -157,7 +157,7 @@ def test_https_goes_through_a_proxy_in_a_tunnel_that_hides_the_key(tmp_path, mon
 def test_no_proxy_takes_suffixes_wildcards_and_ranges(monkeypatch, host, direct):
     monkeypatch.setenv("https_proxy", "127.0.0.1:3128")
     monkeypatch.setenv("no_proxy", "plain.invalid, *.corp.invalid,192.0.2.0/24,2001:db8::/32,")
-    assert proxy_for(URL(f"https://{host}/v1")) == (None if direct else URL("http://127.0.0.1:3128"))
+    assert proxy_for(f"https://{host}/v1") == (None if direct else URL("http://127.0.0.1:3128"))
 
 
 def test_a_connection_to_a_named_host_is_kept_alive_while_the_model_thinks():

@@ -1,7 +1,6 @@
 """Reads a list of {"role": ..., "content": ...} dicts, the form of OpenAI's API and most others, as messages."""
 
 import base64
-import mimetypes
 from typing import Any
 
 from retinue.core.files import File
@@ -75,4 +74,6 @@ def _part(part: Any) -> str | File:
     head, is_inline, data = url.partition(";base64,")
     if is_inline and head.startswith("data:"):
         return File(media_type=head.removeprefix("data:"), data=base64.b64decode(data))
+    import mimetypes
+
     return File(media_type=mimetypes.guess_type(url.partition("?")[0])[0] or "image/jpeg", url=url)

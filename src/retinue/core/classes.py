@@ -23,8 +23,8 @@ _SCALAR_MODULES = (
     *("datetime", "decimal", "uuid", "pathlib", "pathlib._local", "fractions", "ipaddress"),
     "pydantic.networks",
 )
-_LABEL = re.compile(r"(?s)([^:]*):(.*?)(?:#([0-9a-f]{8})(?:\.\d+)?)?")
-_VARIES_BY_PROCESS = re.compile(r" at 0x\w+|(?:\w+\.)+(?=[^\W\d])")  # addresses, and modules, which may be `__main__`
+_LABEL = r"(?s)([^:]*):(.*?)(?:#([0-9a-f]{8})(?:\.\d+)?)?"
+_VARIES_BY_PROCESS = r" at 0x\w+|(?:\w+\.)+(?=[^\W\d])"  # addresses, and modules, which may be `__main__`
 
 _labels: weakref.WeakKeyDictionary[type, str] = weakref.WeakKeyDictionary()
 _classes: weakref.WeakValueDictionary[str, type] = weakref.WeakValueDictionary()
@@ -53,7 +53,7 @@ def remember(kind: type) -> str:
             if twin.__qualname__ == kind.__qualname__ and twin.__module__ == kind.__module__ and twin not in _labels:
                 label = f"{twin.__module__}:{twin.__qualname__}"
                 if fields := _fields(twin):
-                    label += f"#{zlib.crc32(_VARIES_BY_PROCESS.sub('', repr(fields)).encode()):08x}"
+                    label += f"#{zlib.crc32(re.sub(_VARIES_BY_PROCESS, '', repr(fields)).encode()):08x}"
                     label += f".{number}" if (number := next(_numbers[label])) else ""
                 _classes[label] = twin
                 _labels[twin] = label
@@ -101,7 +101,7 @@ def _namesakes(module: str, name: str, kinds: list[type]) -> list[type]:
 
 
 def _parts(label: str) -> tuple[str, ...]:
-    found = _LABEL.fullmatch(label)
+    found = re.fullmatch(_LABEL, label)
     return found.groups("") if found else ("", label, "")
 
 

@@ -5,7 +5,6 @@ that models are shown, which may improve.
 """
 
 import base64
-import hashlib
 import math
 import re
 import sys
@@ -25,6 +24,8 @@ _SEQUENCES = (list, tuple, KeysView, ValuesView, ItemsView, range, deque)
 
 
 def fingerprint(*parts: object) -> str:
+    import hashlib  # which loads OpenSSL's digests, and many programs never get here
+
     return hashlib.blake2b(dumps([_identity(part) for part in parts]), digest_size=6).hexdigest()
 
 

@@ -1,7 +1,6 @@
 """What is said to a model and what it says back, in a form that belongs to no provider."""
 
 from collections.abc import Hashable, Iterable
-from functools import cached_property
 from typing import Any, Literal
 
 from msgspec import Struct
@@ -11,6 +10,14 @@ from retinue.core.files import File
 from retinue.core.usage import NO_USAGE, Usage
 
 FinishReason = Literal["stop", "length", "refusal"]
+
+
+class _Memo:
+    """A dict that an object gets on first use. `cached_property` would take a lock for it, in Python 3.11."""
+
+    def __get__(self, instance: object, owner: type) -> dict[Hashable, Any]:
+        memo: dict[Hashable, Any] = {} if instance is None else instance.__dict__.setdefault("_wire", {})
+        return memo
 
 
 class Reasoning(Struct, frozen=True, omit_defaults=True):
@@ -48,10 +55,7 @@ class Message(Struct, frozen=True, omit_defaults=True, dict=True):
     is_error: bool = False
     note: bool = False
 
-    @cached_property
-    def _wire(self) -> dict[Hashable, Any]:
-        """Each codec's encoding of this message, so that it is encoded once and not once per request."""
-        return {}
+    _wire = _Memo()  # each codec's encoding of this message, so that it is encoded once and not once per request
 
     def __str__(self) -> str:
         return self.text
@@ -64,9 +68,7 @@ class ToolSpec(Struct, frozen=True, dict=True):
     description: str
     parameters: dict[str, Any]
 
-    @cached_property
-    def _wire(self) -> dict[Hashable, Any]:
-        return {}
+    _wire = _Memo()
 
 
 class ProviderTool(Struct, frozen=True, omit_defaults=True):

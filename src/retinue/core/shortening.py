@@ -1,8 +1,6 @@
 """What a model is shown in place of messages that are too long or too old."""
 
-import hashlib
-from typing import NamedTuple
-
+from msgspec import Struct
 from msgspec.structs import replace
 
 from retinue.core.messages import Message
@@ -10,7 +8,7 @@ from retinue.core.messages import Message
 READ_RESULT = "read_result"
 
 
-class Summary(NamedTuple):
+class Summary(Struct, frozen=True):
     """A message that stands for the first `covers` messages of a conversation."""
 
     message: Message
@@ -21,8 +19,10 @@ class Summary(NamedTuple):
 def handle_of(message: Message) -> str:
     """The name by which `read_result` finds the whole message. It is stored in events, so it must not change."""
     if (handle := message._wire.get(READ_RESULT)) is None:
+        from hashlib import blake2b
+
         known_by = f"{message.role} {message.call_id} {message.text}".encode(errors="surrogatepass")
-        handle = message._wire[READ_RESULT] = hashlib.blake2b(known_by, digest_size=4).hexdigest()
+        handle = message._wire[READ_RESULT] = blake2b(known_by, digest_size=4).hexdigest()
     return str(handle)
 
 

@@ -1,8 +1,9 @@
 """An agent's loop: ask the model, run the tools that it calls, and go round until it answers."""
 
 import re
-from dataclasses import dataclass
 from typing import Any
+
+from msgspec import Struct
 
 from retinue.core.context import Context, current_context
 from retinue.core.errors import ConfigError, StuckError, suggestion
@@ -23,13 +24,10 @@ TRANSFER = "transfer_to_"
 CHOICES = ("auto", "none", "required")
 
 _GO_ON: Any = object()
-_WRITTEN_CALL = re.compile(
-    r'<tool_call>|^\s*(?:```\w*\s*)?\{\s*"name"\s*:\s*"([\w-]+)"\s*,\s*"(?:arguments|parameters)"', re.M
-)
+_WRITTEN_CALL = r'(?m)<tool_call>|^\s*(?:```\w*\s*)?\{\s*"name"\s*:\s*"([\w-]+)"\s*,\s*"(?:arguments|parameters)"'
 
 
-@dataclass(frozen=True, kw_only=True)
-class Rules:
+class Rules(Struct, frozen=True, kw_only=True):
     """An agent's arguments, checked. `verbatim` names the tools whose result can be the agent's answer."""
 
     name: str
@@ -192,7 +190,8 @@ class AgentLoop:
         rules = self.rules
         if not text.strip():
             raise _Mistake("they were empty", "Your reply was empty. Answer, or call a tool.")
-        written = self.toolbox.specs and not self.has_nudged and rules.corrections and _WRITTEN_CALL.search(text)
+        may_nudge = self.toolbox.specs and not self.has_nudged and rules.corrections
+        written = may_nudge and ("{" in text or "<" in text) and re.search(_WRITTEN_CALL, text)
         if written and written[1] in (None, *self.toolbox.offered, *self.routes):
             self.has_nudged = True
             raise _Mistake(

@@ -10,8 +10,8 @@ from retinue.core.objects import fields_of, given_fields, has_fields
 from retinue.core.validation import explain, validate
 from retinue.tools.schema import ObjectSchema
 
-_FENCED = re.compile(r"```(?:json)?\s*(.*?)```", re.DOTALL | re.IGNORECASE)
-_LAST_NUMBER = re.compile(r"\d[\d.eE+-]*\Z")
+_FENCED = r"(?is)```(?:json)?\s*(.*?)```"
+_LAST_NUMBER = r"\d[\d.eE+-]*\Z"
 
 
 def read_output(text: str, annotation: Any, schema: ObjectSchema) -> Any:
@@ -44,7 +44,7 @@ def _readings(text: str, schema: ObjectSchema) -> Iterator[Any]:
     # The first JSON alone is read, outermost first, so that a part of a wrong reply is not taken for the whole.
     pairs = sorted(("{}", "[]") if schema.wrapper else ("{}",), key=lambda pair: text.find(pair[0]))
     bracketed = [text[text.find(pair[0]) : text.rfind(pair[1]) + 1] for pair in pairs if pair[0] in text]
-    for candidate in (text, *_FENCED.findall(text), *bracketed):
+    for candidate in (text, *re.findall(_FENCED, text), *bracketed):
         try:
             data = loads(candidate)
         except (ValueError, RecursionError):
@@ -65,8 +65,8 @@ def read_partial_output(text: str, schema: ObjectSchema) -> Any:
     if not starts:
         return None
     # A number that is still being written would be shown as another number.
-    if number := _LAST_NUMBER.search(text, max(0, len(text) - 40)):
-        text = text[: number.start()]
+    if number := re.search(_LAST_NUMBER, text[-40:]):
+        text = text.removesuffix(number[0])
     try:
         data = from_json(text[min(starts) :], allow_partial="trailing-strings", allow_inf_nan=False)
         return None if data == {} else schema.unwrap(data)

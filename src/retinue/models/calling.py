@@ -5,6 +5,7 @@ import inspect
 import logging
 import random
 import time
+from types import CoroutineType
 from typing import get_args
 
 from msgspec.structs import replace
@@ -33,7 +34,7 @@ async def get_reply(model: Model, request: ModelRequest, deltas: Deltas | None =
         began = time.monotonic()
         try:
             pending = model.complete(request, deltas)
-            if not inspect.isawaitable(pending):
+            if type(pending) is not CoroutineType and not inspect.isawaitable(pending):
                 raise ConfigError(f"{type(model).__name__}.complete must be defined with `async def`.")
             response = _billed(model, await pending)
             return replace(response, failed_models=(*failed, *response.failed_models)) if failed else response

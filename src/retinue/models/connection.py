@@ -37,10 +37,10 @@ class Connection(asyncio.BufferedProtocol):
         self._waiter: asyncio.Future[None] | None = None
         self._timer: asyncio.TimerHandle | None = None
         self._deadline = self._patience = math.inf
-        self._chunks: list[bytes] = []
+        self.chunks: list[bytes] = []  # of the body, which have come and have not been taken
         self._unread = 0
         self._error: OSError | None = None
-        self.on_body = self._chunks.append
+        self.on_body = self.chunks.append
         self.status = 0  # until the head has come
         self.headers: dict[bytes, bytes] = {}
         self.heard = self.complete = self.reusable = self.used = False
@@ -55,24 +55,23 @@ class Connection(asyncio.BufferedProtocol):
             self.transport.write(head)
             self.transport.write(body)
 
-    async def read_head(self, seconds: float) -> None:
-        while not self.status:
-            await self._more(seconds)
-
     async def read(self, seconds: float) -> bytes:
         """The next part of the body, or nothing at its end."""
-        chunks = self._chunks
-        while not chunks and not self.complete:
-            await self._more(seconds)
-        data = b"".join(chunks)
-        chunks.clear()
+        while not self.chunks and not self.complete:
+            await self.more(seconds)
+        return self.take()
+
+    def take(self) -> bytes:
+        """As much of the body as has come."""
+        data = b"".join(self.chunks)
+        self.chunks.clear()
         self._resume()
         return data
 
     def rest(self, seconds: float) -> bool:
         """Wait for the next exchange, and close after `seconds` without one. False if it cannot be used again."""
         self._parser, self.used = None, True
-        if self.reusable and not self._chunks and self.is_open() and not self.transport.get_write_buffer_size():
+        if self.reusable and not self.chunks and self.is_open() and not self.transport.get_write_buffer_size():
             self._expire_in(seconds)
             return True
         self.close()
@@ -90,7 +89,8 @@ class Connection(asyncio.BufferedProtocol):
             self.transport.resume_reading()
         self._unread = 0
 
-    def _more(self, seconds: float) -> asyncio.Future[None]:
+    def more(self, seconds: float) -> asyncio.Future[None]:
+        """Ends when bytes have come, or the connection has failed. The call after a failure raises it."""
         if self._error:
             raise self._error
         if self.status:

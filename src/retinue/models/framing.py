@@ -77,7 +77,9 @@ class Framer:
 
     def _sniff(self, chunk: bytes) -> bytes:
         """Keep what is not yet known to be a stream, and return what is."""
-        if self._is_stream is None:
+        if self._is_stream is None and chunk[:1] == b"{" and not self._held:
+            self._is_stream = False
+        elif self._is_stream is None:
             chunk = b"".join(self._held) + chunk
             self._held.clear()
             if _BOM.startswith(chunk):

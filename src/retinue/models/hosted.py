@@ -108,7 +108,10 @@ class HostedModel(Model):
         while True:
             try:
                 in_use = codec if fields is None else codec.with_options(extra_body=fields)
-                response = await self._whole_turn(in_use, request, deltas)
+                body, decoder = in_use.encode(request, deltas is not None), in_use.decoder(deltas)
+                response = await self._post(body, decoder, deltas)
+                if continuation := decoder.continuation(body):
+                    response = await self._rest_of_turn(response, body, continuation, decoder, deltas)
                 break
             except ModelError as error:
                 if error.kind != "bad_request":
@@ -131,14 +134,15 @@ class HostedModel(Model):
             self._refused_schemas = (schema, *self._refused_schemas[:_MOST_SCHEMAS])
         return response
 
-    async def _whole_turn(self, codec: Codec, request: ModelRequest, deltas: Deltas | None) -> ModelResponse:
+    async def _rest_of_turn(
+        self, response: ModelResponse, first_body: bytes, body: bytes, decoder: Decoder, deltas: Deltas | None
+    ) -> ModelResponse:
         """A provider may pause a long turn, and go on with it in another request."""
-        body, decoder = codec.encode(request, deltas is not None), codec.decoder(deltas)
-        response = await self._post(body, decoder, deltas)
-        requests = 1
-        while (continuation := decoder.continuation(body)) and (requests := requests + 1) <= 1 + _MOST_CONTINUATIONS:
-            used, response = response.usage, await self._post(continuation, decoder, deltas)
+        for _ in range(_MOST_CONTINUATIONS):
+            used, response = response.usage, await self._post(body, decoder, deltas)
             response = replace(response, usage=used + response.usage)
+            if not (body := decoder.continuation(first_body) or b""):
+                break
         return response
 
     async def _post(self, body: bytes, decoder: Decoder, deltas: Deltas | None) -> ModelResponse:

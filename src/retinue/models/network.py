@@ -3,21 +3,29 @@
 import contextlib
 import os
 import ssl
+import sys
 from functools import cache
 from ipaddress import ip_address, ip_network
-
-from yarl import URL
+from typing import TYPE_CHECKING
+from urllib.parse import urlsplit
 
 from retinue.core.errors import ConfigError
 from retinue.models.address import is_loopback
 
+if TYPE_CHECKING:
+    from yarl import URL
 
-def proxy_for(url: URL) -> URL | None:
-    if is_loopback(url.host or ""):
+
+def proxy_for(target: str) -> "URL | None":
+    # Linux has no proxy settings but these variables, and what follows is slow to import.
+    has_none = sys.platform == "linux" and not any(name.lower().endswith("_proxy") for name in os.environ)
+    if has_none or is_loopback(urlsplit(target).hostname or ""):
         return None
     from urllib.request import getproxies, proxy_bypass
 
-    proxies = getproxies()
+    from yarl import URL
+
+    url, proxies = URL(target), getproxies()
     address = proxies.get(url.scheme) or proxies.get("all")
     if not address or proxy_bypass(f"{url.host}:{url.port}"):
         return None

@@ -9,13 +9,16 @@ import socket
 import ssl
 import weakref
 from binascii import b2a_base64
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
-from yarl import URL
+from msgspec import Struct
 
 from retinue.core.loop_local import LoopLocal
 from retinue.models.connection import Connection
 from retinue.models.faults import proxy_refused
+
+if TYPE_CHECKING:
+    from yarl import URL
 
 _KEPT_SECONDS = 15.0
 _ADDRESS_SECONDS = 10.0  # so that a burst of connections looks a name up once
@@ -23,13 +26,13 @@ _BUFFER = 1 << 16
 _PROBE_SECONDS = 60
 
 
-class Origin(NamedTuple):
+class Origin(Struct, frozen=True, cache_hash=True):
     """What two requests must have in common to share a connection."""
 
     host: str
     port: int
     tls: ssl.SSLContext | None
-    proxy: URL | None
+    proxy: "URL | None"
     proxy_tls: ssl.SSLContext | None
 
 
@@ -38,7 +41,7 @@ def authority(host: str, port: int | None) -> str:
     return host if port is None else f"{host}:{port}"
 
 
-def proxy_login(proxy: URL) -> str:
+def proxy_login(proxy: "URL") -> str:
     """The header line, if the proxy's URL has a user."""
     login = f"{proxy.user}:{proxy.password or ''}".encode()
     return f"Proxy-Authorization: Basic {b2a_base64(login, newline=False).decode()}\r\n" if proxy.user else ""
@@ -79,10 +82,11 @@ class Pool:
                 raise
         return connection
 
-    async def _tunnel(self, connection: Connection, origin: Origin, proxy: URL, tls: ssl.SSLContext) -> None:
+    async def _tunnel(self, connection: Connection, origin: Origin, proxy: "URL", tls: ssl.SSLContext) -> None:
         target = authority(origin.host, origin.port)
         connection.send(f"CONNECT {target} HTTP/1.1\r\nHost: {target}\r\n{proxy_login(proxy)}\r\n".encode())
-        await connection.read_head(math.inf)
+        while not connection.status:
+            await connection.more(math.inf)
         if connection.status >= 300:
             raise proxy_refused(connection.status)
         secured = await self._loop.start_tls(

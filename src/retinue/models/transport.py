@@ -2,12 +2,12 @@
 
 import asyncio
 import math
+import re
 import ssl
 from collections.abc import Mapping
 from contextlib import suppress
 from time import monotonic
-
-from yarl import URL
+from urllib.parse import urlsplit
 
 from retinue.core.messages import ModelResponse
 from retinue.models.base import Deltas
@@ -25,6 +25,7 @@ _LINGER = 0.5  # seconds to wait for the end of a body whose last event has come
 _MOST_RESENDS = 3
 _STALE_SECONDS = 0.5  # a connection that the server had already given up fails within a round trip
 _ERROR_SECONDS = 10
+_USUAL_PORTS = {"http": 80, "https": 443}
 
 
 class Route:
@@ -32,16 +33,16 @@ class Route:
 
     def __init__(self, url: str, settings: Settings) -> None:
         # AWS's path is sent as its SDK spells it, since the signature covers that spelling.
-        self._url = parsed = URL(url, encoded=settings.provider == "bedrock")
-        self.url = str(parsed)
+        self.url = _as_sent(url, path_is_encoded=settings.provider == "bedrock")
+        self._url = parsed = urlsplit(self.url)
         self._settings = settings
         self._patience = math.inf if settings.timeout is None else settings.timeout
-        proxy = proxy_for(parsed)
+        proxy, port = proxy_for(url), parsed.port or _USUAL_PORTS[parsed.scheme]
         tls, proxy_tls = (trusted() if place and place.scheme == "https" else None for place in (parsed, proxy))
-        self._origin = Origin(parsed.raw_host or "", parsed.port or 80, tls, proxy, proxy_tls)
+        self._origin = Origin(parsed.hostname or "", port, tls, proxy, proxy_tls)
         self._last_head: tuple[Mapping[str, str], bytes] = {}, b""
         self.secrets = [proxy.password, proxy.raw_password] if proxy else []
-        self.query = [pair.partition("=")[::2] for pair in parsed.raw_query_string.split("&")]  # as it is sent
+        self.query = [pair.partition("=")[::2] for pair in parsed.query.split("&")]  # as it is sent
 
     async def post(
         self, body: bytes, headers: Mapping[str, str], decoder: Decoder, deltas: Deltas | None
@@ -73,8 +74,8 @@ class Route:
         last, head = self._last_head
         if last is not headers:
             url, origin = self._url, self._origin
-            host = authority(origin.host, None if url.is_default_port() else origin.port)
-            target, login = url.raw_path_qs, ""
+            host = authority(origin.host, None if origin.port == _USUAL_PORTS[url.scheme] else origin.port)
+            target, login = f"{url.path}?{url.query}" if url.query else url.path, ""
             if origin.proxy and not origin.tls:
                 target, login = f"http://{host}{target}", proxy_login(origin.proxy)
             usual = {"Host": host, "Accept": "*/*", "Accept-Encoding": "identity"}
@@ -108,7 +109,8 @@ class Route:
         self, connection: Connection, framer: Framer, decoder: Decoder, deltas: Deltas | None, deadline: float
     ) -> None:
         room, patience = self._settings.max_reply_bytes, self._patience
-        await connection.read_head(min(patience, deadline - monotonic()))
+        while not connection.status:
+            await connection.more(min(patience, deadline - monotonic()))
         unpack = unpacker(encoding) if (encoding := connection.headers.get(b"content-encoding")) else None
         if connection.status >= 300:
             headers = {name.decode("latin-1"): value.decode("latin-1") for name, value in connection.headers.items()}
@@ -116,7 +118,11 @@ class Route:
                 connection.status, await _start_of(connection, unpack, min(patience, _ERROR_SECONDS)), headers
             )
         now = monotonic()
-        while chunk := await connection.read(min(patience, deadline - now)):
+        while connection.chunks or not connection.complete:
+            if not connection.chunks:
+                await connection.more(min(patience, deadline - now))
+                continue
+            chunk = connection.take()
             if (now := monotonic()) > deadline:
                 raise self._too_slow()
             if unpack and not (chunk := unpack(chunk, room + 1)):
@@ -147,6 +153,15 @@ class Route:
                 return self._too_slow()
             return Fault("timeout", f"{self._place} sent nothing for {self._settings.timeout} s")
         return Fault("connection", f"the connection to {self._place} broke: {_reason(error)}")
+
+
+def _as_sent(url: str, *, path_is_encoded: bool) -> str:
+    """With its host in ASCII, and its path and query percent-encoded."""
+    if re.fullmatch(r"[\w:/.?&=-]+", url, re.ASCII) and "/." not in url:
+        return url  # as nearly all are, and yarl is slow to import
+    from yarl import URL
+
+    return str(URL(url, encoded=path_is_encoded))
 
 
 def _binary_framer(decoder: Decoder) -> Framer:

@@ -5,9 +5,10 @@ import os
 import threading
 import time
 from collections.abc import Callable, Sequence
-from copy import copy
-from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, TypeVar
+
+from msgspec import Struct
+from msgspec.structs import replace as copy
 
 from retinue.core.errors import BusyError, NotFoundError
 from retinue.stores.base import LOST, Lease, Store, fitting, taken_over
@@ -37,24 +38,22 @@ T = TypeVar("T")
 _NOTHING = Waits()
 
 
-@dataclass(slots=True)
-class _Run:
+class _Run(Struct, eq=False):
     row: RunRow
     entries: list[Entry]
-    signals: list[bytes] = field(default_factory=list)
+    signals: tuple[bytes, ...] = ()
     listener: Callable[[bytes], None] | None = None
     waits: Waits = _NOTHING
-    mail: dict[str | int, Mail] = field(default_factory=dict)  # by its dedupe key, or else its number
+    mail: dict[str | int, Mail] = {}  # by its dedupe key, or else its number
 
     def is_woken_by(self, mail: Mail) -> bool:
         return mail.number > self.waits.seen and (mail.name is None or mail.name in self.waits.signals)
 
 
-@dataclass(slots=True)
-class _Session:
+class _Session(Struct):
     row: SessionRow
-    turns: list[Turn] = field(default_factory=list)
-    waiting: dict[str, _Run] = field(default_factory=dict)
+    turns: list[Turn] = []
+    waiting: dict[str, _Run] = {}
 
 
 class MemoryStore(Store):
@@ -94,7 +93,8 @@ class MemoryStore(Store):
                 session.waiting[row.run_id] = run
             run.row.position, run.row.epoch, run.row.alive = next(self._positions), int(own), own
             self._runs[key] = run
-            self._add(run, entries)
+            if entries:
+                self._add(run, entries)
             return _MemoryLease(self, run) if own else None
 
     async def claim(self, run: Key, *, force: bool = False, status: Status | None = None) -> Lease:
@@ -155,7 +155,7 @@ class MemoryStore(Store):
     async def signal(self, run: Key, data: bytes) -> None:
         with self._lock:
             if (found := self._runs.get(run)) and not found.row.closed:
-                found.signals.append(data)
+                found.signals += (data,)
                 if found.listener:
                     found.listener(data)
 
@@ -283,10 +283,10 @@ class _MemoryLease(Lease):
             raise taken_over(self.row.run_id)
 
     def append(self, entries: Sequence[Entry]) -> None:
-        with self._store._lock:
+        with (store := self._store)._lock:
             self._check()
-            self._store._add(self._run, entries)
-        self._store.hub.publish(self._topic, entries)
+            store._add(self._run, entries)
+        store.hub.publish(self._topic, entries)
 
     async def take_turn(self) -> SessionRow | RunRow:
         with self._store._lock:
@@ -318,9 +318,10 @@ class _MemoryLease(Lease):
             self._check()
             store._add(run, ending.entries)
             run.listener, row.alive, row.status, row.updated = None, False, ending.status, time.time()
-            for name in ("outcome", "request", "alias", "managed"):
-                if (value := getattr(ending, name)) is not None:
-                    setattr(row, name, value)
+            row.outcome = row.outcome if ending.outcome is None else ending.outcome
+            row.request = row.request if ending.request is None else ending.request
+            row.alias = row.alias if ending.alias is None else ending.alias
+            row.managed = row.managed if ending.managed is None else ending.managed
             if ending.ends_waiting:
                 run.waits = _NOTHING
                 if row.wake is not None:
@@ -329,7 +330,7 @@ class _MemoryLease(Lease):
                 run.waits = ending.waits
                 store._set_wake(row, run.waits.until, *(m.time for m in run.mail.values() if run.is_woken_by(m)))
             if ending.close:
-                row.closed, run.signals, run.mail = True, [], {}
+                row.closed, run.signals, run.mail = True, (), {}
                 if row.session_id is not None:
                     _leave(store._sessions[row.session_key], Turn(row.run_id, ending.turn))
             store._retire(row)

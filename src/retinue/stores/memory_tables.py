@@ -3,7 +3,10 @@
 import time
 import weakref
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, TypeVar
+
+from msgspec import Struct
+from msgspec.structs import astuple
 
 from retinue.core.errors import StoreError
 from retinue.core.usage import Charge
@@ -18,7 +21,7 @@ T = TypeVar("T")
 _MERGE_AT = 100  # lines
 
 
-class _Line(NamedTuple):
+class _Line(Struct, gc=False):
     tenant: str | None
     user_id: str | None
     trial: str | None
@@ -46,9 +49,10 @@ class MemoryTables:
             charge = line.charge
             # A long prompt's price may depend on its length, so it is summed only with others of about that length.
             price = charge.fixed_cost is None, charge.input_tokens // 1000 if charge.tiered else None
-            key = *line[:3], line.time // 60, charge.member, charge.provider, charge.model, price
-            earlier = self._merged.get(key)
-            self._merged[key] = earlier._replace(charge=earlier.charge + charge) if earlier else line
+            payer = line.tenant, line.user_id, line.trial
+            key = payer, line.time // 60, charge.member, charge.provider, charge.model, price
+            if (earlier := self._merged.setdefault(key, line)) is not line:
+                earlier.charge += charge
         del self._lines[:_MERGE_AT]
 
     def transact(self, work: Callable[["Connection"], T]) -> T:
@@ -61,7 +65,7 @@ class MemoryTables:
             self._db = file.in_memory()
             weakref.finalize(self, self._db.close).atexit = False
         try:
-            for tenant, user_id, trial, moment, charge in (*self._merged.values(), *self._lines):
+            for tenant, user_id, trial, moment, charge in map(astuple, (*self._merged.values(), *self._lines)):
                 payer = pack_tenant(tenant), pack(user_id), pack(trial)
                 self._db.execute(writes.INSERT_CHARGE, (*payer, moment, *charge_values(charge)))
             self._lines, self._merged = [], {}

@@ -10,9 +10,7 @@ from retinue.stores.memory import MemoryStore
 Database = str | os.PathLike[str] | None
 
 # A URL with a slip in it, or libpq's `host=... password=...`. As a path, it would put its password in a file's name.
-_MEANT_FOR_POSTGRES = re.compile(
-    r"^\W*postgres(ql)?(:|//)|^[^/\\:]+:[^/\\]*@|(^|\s)(host|dbname|password)=[^/\\]*(\s\w+=|$)", re.IGNORECASE
-)
+_MEANT_FOR_POSTGRES = r"(?i)^\W*postgres(ql)?(:|//)|^[^/\\:]+:[^/\\]*@|(^|\s)(host|dbname|password)=[^/\\]*(\s\w+=|$)"
 
 
 def open_store(db: Database | Store) -> Store:
@@ -31,7 +29,7 @@ def open_store(db: Database | Store) -> Store:
         return PostgresStore(location)
     if other := re.match(r"[a-z][a-z0-9+]*://", location):
         raise ConfigError(f"db= does not take {other[0]} URLs. Give a SQLite file's path or a postgresql:// URL.")
-    if "://" in location or _MEANT_FOR_POSTGRES.search(location):
+    if "://" in location or re.search(_MEANT_FOR_POSTGRES, location):
         raise ConfigError(
             "db= is neither a path nor a URL. For PostgreSQL, write postgresql://USER:PASSWORD@HOST/NAME."
         )

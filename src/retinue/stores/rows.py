@@ -11,7 +11,7 @@ from retinue.stores.keys import Key, key_of
 Status = Literal["queued", "running", "paused", "completed", "failed", "cancelled"]
 
 
-class Entry(Struct, frozen=True):
+class Entry(Struct, frozen=True, gc=False):
     """A line of a journal. One that is not `durable` (a token delta) goes to watchers and is not stored.
 
     Its `charges` are entered in the ledger in the same commit. They are not read back, so a copied entry is free.

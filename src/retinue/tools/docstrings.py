@@ -6,12 +6,9 @@ from functools import lru_cache
 _HEADING = r"(?:Args|Arguments|Parameters|Params)"
 # What docstring_parser reads as parameters, in the Google, NumPy and Sphinx styles. It has no way to give the rest
 # as it was written: it drops the sections that it does not know.
-_PARAMETERS = re.compile(
-    rf"""^{_HEADING}:[ \t]*\n (?:[ \t]+.*\n|\n)*
+_PARAMETERS = rf"""(?mx)^{_HEADING}:[ \t]*\n (?:[ \t]+.*\n|\n)*
        | ^(?:Other[ ])?{_HEADING}[ \t]*\n-+[ \t]*\n (?:[*\w]+(?:,[ ]*\w+)*(?:[ ]*:.*)?\n(?!-+[ \t]*\n)|[ \t]+.*\n|\n)*
-       | ^[:@](?:param|parameter|arg|argument|key|keyword|type)[ ].*\n (?:\n*[ \t]+.*\n)*""",
-    re.MULTILINE | re.VERBOSE,
-)
+       | ^[:@](?:param|parameter|arg|argument|key|keyword|type)[ ].*\n (?:\n*[ \t]+.*\n)*"""
 
 
 @lru_cache(maxsize=1024)
@@ -28,4 +25,4 @@ def read_docstring(text: str) -> tuple[str, dict[str, str]]:
         for name in parameter.arg_name.split(",")
         if parameter.description
     }
-    return re.sub(r"\n{3,}", "\n\n", _PARAMETERS.sub("", f"{text}\n")).strip() if notes else text, notes
+    return re.sub(r"\n{3,}", "\n\n", re.sub(_PARAMETERS, "", f"{text}\n")).strip() if notes else text, notes

@@ -37,10 +37,9 @@ class _Draft(Struct):
         return call
 
 
-class Calls:
-    def __init__(self) -> None:
-        self.drafts: list[_Draft] = []
-        self._latest: dict[int | None, _Draft] = {}
+class Calls(Struct, gc=False):
+    drafts: list[_Draft] = []
+    _latest: dict[int | None, _Draft] = {}
 
     def add(self, calls: list[Fragment], whole: bool) -> None:
         for call in calls:

@@ -86,20 +86,21 @@ _NO_DETAILS = _Details()
 
 
 class ChatDecoder(Decoder):
+    # Most replies leave these alone, so the defaults are kept on the class.
+    _signature: Any = None  # Gemini's, of a reply's text
+    _form = ""  # where the reasoning came, so that it can go back there
+    _tags: LeadingBlock | None = None  # made for a text that may begin with a tag
+
     def __init__(self, tag: str, deltas: Deltas | None, maker: Maker, habit: Habit) -> None:
-        self._reader, self._habit = deltas, habit
+        self._reader, self._maker, self._habit = deltas, maker, habit
         self._guess = ThinkingFirst(deltas) if deltas is not None and habit.thinks_unopened else None
         super().__init__(tag, self._guess or deltas)
         self._usage: _Usage | None = None
-        self._maker = maker
         self._calls = Calls()
         self._drafts = self._calls.drafts
         self._citations: list[Citation] = []
-        self._signature: Any = None  # Gemini's, of a reply's text
         self._thoughts: list[str] = []
-        self._form = ""  # where the reasoning came, so that it can go back there
         self._details: list[dict[str, Any]] = []
-        self._tags = LeadingBlock("thought" if maker == "google" else "think")
         self._answering = False  # past any block of reasoning
 
     def event(self, data: bytes, whole: bool = False) -> None:
@@ -127,7 +128,9 @@ class ChatDecoder(Decoder):
                     self._calls.add(delta.tool_calls, whole)
                 if delta.refusal or delta.annotations or delta.extra_content:
                     self._rarer_fields(delta)
-            if choice.finish_reason or choice.error:
+            if choice.finish_reason in ("stop", "tool_calls") and not choice.error:
+                self.finished = True
+            elif choice.finish_reason or choice.error:
                 self._finish(choice)
             if whole:
                 self.finished = delta is not None or self._finish_reason != "stop"
@@ -146,7 +149,7 @@ class ChatDecoder(Decoder):
 
     def close(self) -> None:
         self.closed = True
-        self.finished = self.finished or bool(self._texts or self._tags.held or self._drafts)
+        self.finished = self.finished or bool(self._texts or self._drafts or (self._tags and self._tags.held))
 
     def response(self) -> ModelResponse:
         text = self._answer()
@@ -241,11 +244,12 @@ class ChatDecoder(Decoder):
             self._think(text)
 
     def _content(self, content: str | list[dict[str, Any]]) -> None:
-        if isinstance(content, str) and content[0].isalnum() and not (self._tags.opened or self._tags.held):
+        if isinstance(content, str) and content[0].isalnum() and self._tags is None:
             self._say(content)  # the usual start, which cannot be a tag
             self._answering = True
             return
         if isinstance(content, str):
+            self._tags = self._tags or LeadingBlock("thought" if self._maker == "google" else "think")
             self._take(*self._tags.feed(content))
             return
         for part in content:  # Mistral's chunks
@@ -256,7 +260,8 @@ class ChatDecoder(Decoder):
                 self._say(text)
 
     def _take(self, thought: str, text: str) -> None:
-        if self._tags.opened and self._maker != "google":  # Gemini wants its signatures back, and not its thoughts
+        # Gemini wants its signatures back, and not its thoughts.
+        if self._tags and self._tags.opened and self._maker != "google":
             self._form = self._form or "inline"
         self._thought(thought)
         if text:
@@ -265,10 +270,10 @@ class ChatDecoder(Decoder):
 
     def _answer(self) -> str:
         """The text, without any reasoning that only its closing tag gives away."""
-        if self._tags.held:
-            self._take(*self._tags.finish())
+        if (tags := self._tags) and tags.held:
+            self._take(*tags.finish())
         text = joined(self._texts)
-        suspect = "</think>" in text and self._maker == "open" and not (self._thoughts or self._tags.opened)
+        suspect = "</think>" in text and self._maker == "open" and not (self._thoughts or (tags and tags.opened))
         parts = split_unopened(text) if suspect else None
         self._habit.thinks_unopened = parts is not None
         if parts:

@@ -2,18 +2,18 @@
 
 import re
 import zlib
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from functools import lru_cache
+from typing import Any
 from urllib.parse import unquote
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from retinue.core.messages import Message, ModelRequest, ModelResponse, ToolCall, ToolSpec
 from retinue.models.codecs.parameters import portable
 
 
-@dataclass(frozen=True, eq=False)  # it is a key in caches, where identity is the quickest hash
-class NameRules:
+class NameRules(Struct, frozen=True, cache_hash=True):
     """The patterns that a tool's name, and the names of its top-level parameters, must fit."""
 
     tool: str
@@ -25,13 +25,14 @@ CLAUDE_NAMES = NameRules(r"[\w-]{1,64}", r"[\w.-]{1,64}")
 GEMINI_NAMES = NameRules(r"[A-Za-z_][\w-]{0,63}", r"[A-Za-z_]\w{0,63}")
 
 
-class _Alias(NamedTuple):
+class _Alias(Struct, frozen=True):
     """A tool as it is sent, and the sent name of each parameter that has one."""
 
     tool: ToolSpec
     parameters: dict[str, str]
 
 
+@lru_cache(maxsize=1024)
 def safe_name(name: str, rules: NameRules = USUAL_NAMES) -> str:
     """A name that fits, always the same one. The checksum keeps `a.b` apart from `a/b` and from a real `a_b`."""
     if re.fullmatch(rules.tool, name, re.ASCII):
