@@ -95,5 +95,10 @@ async def chart(ctx, input) -> File:
 
 
 @workflow
+async def checkout(ctx, input):
+    return await ctx.receive("paid")
+
+
+@workflow
 async def survey(ctx, input: list[int]) -> list[str]:
     return [await ctx.ask(f"Question {number}?") for number in input]

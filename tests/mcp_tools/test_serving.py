@@ -14,7 +14,7 @@ from pathlib import Path
 import pytest
 from mcp import Client, MCPError, StdioServerParameters, types
 from mcp.client.stdio import stdio_client
-from mcp_tools.served import accounts
+from mcp_tools.served import accounts, checkout
 from mcp_tools.support import HERE, agent_with, results, until, until_async
 from programs import need
 
@@ -121,6 +121,18 @@ def test_the_clients_user_is_never_asked_for_an_approval_that_needs_a_role():
                 manager = Caller("bob", tenant="acme", roles=["manager"])
                 await runner.resume_async(run.run_id, answers={run.pending[0].id: True}, by=manager)
             assert said(await client.call_tool("resume_accounts", {"run_id": run.run_id})) == (False, "written off")
+
+    asyncio.run(main())
+
+
+def test_a_wait_for_a_signal_is_not_put_to_the_clients_user_and_ends_when_it_comes():
+    async def main():
+        async with connected("checkout", elicitation_callback=pytest.fail) as client:
+            paused = await client.call_tool("checkout", {"task": "A7"})
+            assert "checkout is waiting for the signal 'paid'" in said(paused)[1]
+            async with Runner(checkout, db=".retinue/runs.db") as runner:
+                await runner.signal_async(run_id(paused), "paid", "in full")
+            assert said(await client.call_tool("resume_checkout", {"run_id": run_id(paused)})) == (False, "in full")
 
     asyncio.run(main())
 

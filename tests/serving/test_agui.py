@@ -180,6 +180,44 @@ def test_an_approval_that_needs_a_manager_can_be_watched_or_withdrawn_but_not_gi
         assert sent(post(ada, "r4", resume=[look]))[-1]["result"] == "Paid."
 
 
+def test_a_wait_for_a_signal_is_an_interrupt_that_the_client_can_look_at_but_not_answer(tmp_path):
+    @workflow
+    async def checkout(ctx, input):
+        return await ctx.receive("paid", timeout=3600)
+
+    with served(checkout, tmp_path / "runs.db") as api, Runner(checkout, db=tmp_path / "runs.db") as runner:
+        (interrupt,) = sent(post(api, "r1"))[-1]["outcome"]["interrupts"]
+        assert (interrupt["reason"], interrupt["metadata"]["name"]) == ("signal", "paid")
+        look = {"interruptId": interrupt["id"], "status": "resolved"}
+        assert refusal(post(api, "r2", resume=[{**look, "payload": "forged"}])) == (403, "forbidden")
+        runner.signal("r1", "paid", "in full")
+        runner.wake()
+        assert sent(post(api, "r3", resume=[look]))[-1]["result"] == "in full"
+
+
+def test_dismissing_a_question_that_was_answered_elsewhere_does_not_cancel_its_run():
+    @workflow
+    async def survey(ctx, input):
+        return [await ctx.ask("One?"), await ctx.ask("Two?")]
+
+    with served(survey) as api:
+        (interrupt,) = sent(post(api, "r1"))[-1]["outcome"]["interrupts"]
+        api.answer(api.settled("r1"), "yes")
+        ending = sent(post(api, "r2", resume=[{"interruptId": interrupt["id"], "status": "cancelled"}]))[-1]
+    assert [interrupt["message"] for interrupt in ending["outcome"]["interrupts"]] == ["Two?"]
+
+
+@pytest.mark.parametrize(("kind", "is_kept"), [("bad_request", False), ("authentication", True)])
+def test_a_file_that_the_provider_refuses_does_not_fail_later_turns(kind, is_kept):
+    model = ScriptedModel(ModelError("cannot fetch the image", kind=kind), "Fine.")
+    content = [{"type": "text", "text": "See this."}, attached("image", "https://example.com/gone.png", source="url")]
+    with served(Agent(name="a", model=model)) as api:
+        assert sent(post(api, "r1", content))[-1]["type"] == "RUN_ERROR"
+        assert sent(post(api, "r2", "Never mind."))[-1]["result"] == "Fine."
+    earlier = model.requests[1].messages[0]
+    assert (bool(earlier.files), "left out" in earlier.text) == (is_kept, not is_kept)
+
+
 def test_a_server_with_several_members_runs_the_one_that_is_named(tmp_path):
     members = [Agent(name=name, model=ScriptedModel(f"I am {name}.")) for name in "ab"]
     runners = [Runner(member, db=tmp_path / "runs.db") for member in members]

@@ -29,13 +29,13 @@ def can_ask(ctx: ServerRequestContext[Any]) -> bool:
 
 def is_for_user(request: Request) -> bool:
     """Whether the client's user may answer it. They are the run's own user, so they are never one of its approvers."""
-    return request.kind in _FIELDS and not request.approvers
+    return request.is_for_person and not request.approvers
 
 
 def describe(request: Request) -> str:
     who = " > ".join(request.path)
-    if request.kind not in _FIELDS:
-        return encodable(f"{who} is waiting for a {request.kind}")
+    if not request.is_for_person:
+        return encodable(f"{who} is waiting for {request.describe_wait()}")
     if request.kind == "question":
         return encodable(f"{who} asks: {request.question}")
     # Escaped, so that an argument cannot pass for a line of this message or hide behind control characters.

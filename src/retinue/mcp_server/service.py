@@ -148,7 +148,8 @@ class Service:
     async def _resume(self, call: "_Call", result: RunResult[Any], answers: dict[str, Any]) -> RunResult[Any]:
         if result.status in ("queued", "running"):  # a person has answered it elsewhere
             return await self._runner.wait_async(result.run_id, **self._scope)
-        if result.status == "interrupted" or (result.status == "paused" and answers):
+        may_be_due = any(request.until or not request.is_for_person for request in result.pending)
+        if result.status == "interrupted" or (result.status == "paused" and (answers or may_be_due)):
             return await call.follow(self._runner.resume_async(result.run_id, answers=answers, **self._streaming))
         return result
 

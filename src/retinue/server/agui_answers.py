@@ -12,7 +12,7 @@ from retinue.core.events import Event, RunPausedEvent
 from retinue.core.pauses import Request
 from retinue.server.agui_events import tool_call_ids
 from retinue.server.agui_input import AgUiMessage, ResumeEntry, RunAgentInput, read_message
-from retinue.server.agui_interrupts import can_be_answered, read_payload
+from retinue.server.agui_interrupts import read_payload
 from retinue.server.client import Client, Run
 from retinue.server.problems import invalid
 from retinue.tools.frontend import is_frontend_call
@@ -42,9 +42,7 @@ class Pause:
         run, answers = self.run, dict(self.results)
         still_open = {request.id for request in run.pending}
         for request, entry in self.entries:
-            is_theirs = can_be_answered(request) and (
-                not client.caller or client.caller.may_answer(request, run.user_id)
-            )
+            is_theirs = request.is_for_person and (not client.caller or client.caller.may_answer(request, run.user_id))
             if entry.status == "resolved":
                 if is_theirs:
                     answers[request.id] = read_payload(request, entry.payload)
@@ -52,7 +50,7 @@ class Pause:
                     raise ForbiddenError(
                         f"resume: {request.id!r} is not yours to answer. Send no payload to look again."
                     )
-            elif request.kind == "question" or (request.id in still_open and not is_theirs):
+            elif request.id in still_open and (request.kind == "question" or not is_theirs):
                 await client.cancel(run.run_id)
                 return
             elif request.id in still_open:

@@ -13,10 +13,6 @@ _PAYLOADS = {
 }
 
 
-def can_be_answered(request: Request) -> bool:
-    return request.kind in _PAYLOADS
-
-
 def interrupt(request: Request) -> dict[str, Any]:
     whose = f"Someone with the role {' or '.join(request.approvers)} must answer: " if request.approvers else ""
     messages = {
@@ -24,13 +20,16 @@ def interrupt(request: Request) -> dict[str, Any]:
         "in_doubt": f"{request.tool} started, but its outcome is unknown. Run it again?",
         "question": request.question or "",
     }
-    about = {"tool": request.tool, "arguments": request.arguments, "approvers": request.approvers or None}
+    about = {name: getattr(request, name) for name in ("tool", "arguments", "name", "until")}
+    about["approvers"] = request.approvers or None
     return {
         "id": request.id,
         "reason": request.kind,
-        "message": whose + messages.get(request.kind, f"The run is waiting for a {request.kind}."),
+        "message": whose + messages[request.kind]
+        if request.is_for_person
+        else f"Waiting for {request.describe_wait()}.",
         "metadata": {"path": request.path} | {name: value for name, value in about.items() if value is not None},
-        **({"responseSchema": _PAYLOADS[request.kind]} if can_be_answered(request) else {}),
+        **({"responseSchema": _PAYLOADS[request.kind]} if request.is_for_person else {}),
     }
 
 

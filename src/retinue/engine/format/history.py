@@ -4,6 +4,8 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from msgspec.structs import replace
+
 from retinue.core import events as e
 from retinue.core.jsonio import as_text
 from retinue.core.messages import Message
@@ -35,7 +37,7 @@ def append_run_to_history(
     request = read_request(row.request)
     *before, said = opening(request.input, request.shape)
     for message in [*before, said_instead(own.get(keys.BEFORE_RUN)) or said]:
-        conversation.add(message)
+        conversation.add(_without_files(message) if message.files and ended and _was_refused(records) else message)
     speakers = {row.run_id}
     for record in records:
         if record.joins == "shares" and record.event.parent_run_id == row.run_id:
@@ -49,6 +51,20 @@ def append_run_to_history(
         if not answered and isinstance(last, e.RunCompletedEvent) and last.output not in (None, ""):
             conversation.add(Message("assistant", as_text(last.output), row.member))
         conversation.messages += [Message("user", text) for _, text in unread_messages(records)]
+
+
+def _was_refused(records: Sequence[Record]) -> bool:
+    """Whether the run failed because a provider would not take its request, and no model ever replied."""
+    last = records[-1].event
+    refused = isinstance(last, e.RunFailedEvent) and last.error.kind in ("bad_request", "too_large")
+    return refused and not any(type(record.event) is e.ModelCallCompletedEvent for record in records)
+
+
+def _without_files(message: Message) -> Message:
+    """A file that a provider cannot read or fetch would otherwise fail every later turn of the session too."""
+    names = ", ".join(file.name or file.media_type for file in message.files)
+    note = f"[Attachments were left out, because the request that had them was refused: {names}.]"
+    return replace(message, text=f"{message.text}\n{note}".lstrip(), files=())
 
 
 def _without_futile_shrinking(records: list[Record]) -> Iterator[Record]:
