@@ -1,7 +1,7 @@
 """Every route, as another tenant and as another user.
 
-Ada of Acme has a paused run "r" in the session "s", a memory and an evaluation. An outsider makes each request
-twice: to her server, and to one that she has never used. The answers must be the same.
+Ada of Acme has a paused run "r" in the session "s", a memory, a schedule and an evaluation. An outsider makes each
+request twice: to her server, and to one that she has never used. The answers must be the same.
 """
 
 import contextlib
@@ -26,7 +26,7 @@ CALLERS = {
     "another-tenant": Caller("ada", tenant="bolt", roles=ALL_ROLES),
     "no-tenant": Caller("ada", roles=["admin", "manager"]),
 }
-PATH = {"run_id": "r", "session_id": "s", "seq": 2, "model": "shop", "name": "e"}
+PATH = {"run_id": "r", "session_id": "s", "seq": 2, "model": "shop", "name": "e", "schedule_id": "daily"}
 MESSAGES = [{"id": "m", "role": "user", "content": "mine"}]
 
 
@@ -44,6 +44,7 @@ def requests(request_id):
         "GET /v1/runs": [{}, *({"params": params} for params in filters)],
         "GET /v1/inbox": [{}, {"params": {"before": "r"}}],
         "GET /v1/usage": [{}, {"params": {"by": ["tenant", "user"]}}],
+        "GET /v1/schedules": [{}],
         "GET /v1/memories": [{}],
         "GET /v1/evaluations": [{}],
         "GET /v1/evaluations/{name}": [{}],
@@ -54,6 +55,7 @@ def requests(request_id):
         "GET /v1/runs/{run_id}/requests/{seq}": [{}],
         "GET /v1/sessions/{session_id}/history": [{}],
         "PATCH /v1/memories/{memory_id}": [{"json": {"text": "Mine."}}],
+        "POST /v1/runs/{run_id}/signals": [{"json": {"name": "paid"}}],
         "POST /v1/runs/{run_id}/feedback": [{"json": {"score": 0}}],
         "POST /v1/runs/{run_id}/fork": [{}],
         "POST /v1/runs/{run_id}/messages": [{"json": {"text": "hi"}}],
@@ -61,6 +63,8 @@ def requests(request_id):
         "POST /v1/runs/{run_id}/cancel": [{}],
         "DELETE /v1/memories/{memory_id}": [{}],
         "DELETE /v1/evaluations/{name}": [{}],
+        "DELETE /v1/schedules/{schedule_id}": [{}],
+        "PUT /v1/schedules/{schedule_id}": [{"json": {"input": "mine", "cron": "0 0 29 2 *", "session_id": "s"}}],
         "DELETE /v1/runs/{run_id}": [{}],
         "DELETE /v1/sessions/{session_id}": [{}],
         "POST /ag-ui": [
@@ -99,6 +103,7 @@ def plant(runner):
     """Gives Ada something that each route could show. Returns the ids that the requests need."""
     ada = {"tenant": "acme", "user_id": "ada"}
     evaluate(runner, [Case("Another SECRET", expected="SECRET")], name="e", tenant="acme")
+    runner.schedule("daily", "SECRET", cron="0 0 29 2 *", **ada)
     run = runner.run("SECRET", run_id="r", session_id="s", metadata={"k": "SECRET"}, **ada)
     return {**PATH, "request_id": run.pending[0].id, "memory_id": runner.memories(**ada)[0].id}
 

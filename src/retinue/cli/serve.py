@@ -12,6 +12,7 @@ from retinue.cli.exits import BAD_USAGE, FAILED, report
 from retinue.cli.invocation import Invocation
 from retinue.cli.logs import LogFormat, log_runs, start_logging
 from retinue.cli.options import DB_VARIABLE, DEFAULT_DB, Db, Dep, ModelName, Targets, Workspace, existing_db
+from retinue.cli.quota_option import QuotaText, read_quota
 from retinue.cli.temporal_options import Namespace, TaskQueue, TemporalAddress, TemporalTls, read_temporal
 from retinue.core.errors import ConfigError, RetinueError
 
@@ -62,6 +63,7 @@ def serve(
     max_runs: MaxRuns = 1000,
     max_body: MaxBody = 4 * 1024 * 1024,
     drain: Drain = 25,
+    quota: QuotaText = None,
     workers: Processes = 1,
     metrics: Metrics = False,
     log_format: LogFormat = "text",
@@ -83,7 +85,7 @@ def serve(
     if workers > 1 and db == ":memory:":
         raise ConfigError("--workers needs a database that the processes can share, not :memory:.")
     invocation = Invocation(target=target[0], db=db, model=model, deps=dep, workspace=workspace)
-    dependencies = invocation.dependencies
+    settings = {"dependencies": invocation.dependencies, "quota": read_quota(quota)}
     say = start_logging(log_format)
 
     def make_app() -> "FastAPI":
@@ -92,7 +94,7 @@ def serve(
         if fleet is None:  # otherwise it is the workers that need models and keys
             for member in members:
                 check_tree(member, model)
-        runners = [invocation.runner(member, dependencies=dependencies, workers=fleet) for member in members]
+        runners = [invocation.runner(member, workers=fleet, **settings) for member in members]
         invocation.keep_db_out_of_git()
         log_runs(runners, log_format)
         return create_app(runners, allowed_origins=allow_origin or (), client_state=client_state or (), **options)

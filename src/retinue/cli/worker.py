@@ -7,6 +7,7 @@ import typer
 from retinue.cli import options
 from retinue.cli.invocation import Invocation
 from retinue.cli.logs import LogFormat, log_runs, start_logging
+from retinue.cli.quota_option import QuotaText, read_quota
 from retinue.cli.temporal_options import Namespace, TaskQueue, TemporalAddress, TemporalTls, read_temporal
 from retinue.core.errors import ConfigError
 
@@ -31,6 +32,7 @@ def worker(
             help="For a tool that a crash cut off: ask a person, or tell the model that its outcome is unknown."
         ),
     ] = "pause",
+    quota: QuotaText = None,
     model: options.ModelName = None,
     dep: options.Dep = None,
     workspace: options.Workspace = None,
@@ -53,7 +55,7 @@ def worker(
     from retinue.temporal import Worker
 
     invocation = Invocation(target=target[0], db=db, model=model, deps=dep, workspace=workspace)
-    dependencies = invocation.dependencies
+    settings = {"dependencies": invocation.dependencies, "quota": read_quota(quota), "in_doubt": in_doubt}
     say = start_logging(log_format)
     members = list(map(load_target, target))
     for member in members:
@@ -62,12 +64,7 @@ def worker(
     logging.getLogger("retinue.temporal").setLevel(logging.INFO)
     invocation.keep_db_out_of_git()
     with ExitStack() as opened:
-        runners = [
-            opened.enter_context(
-                invocation.runner(member, dependencies=dependencies, in_doubt=in_doubt, workers=workers)
-            )
-            for member in members
-        ]
+        runners = [opened.enter_context(invocation.runner(member, workers=workers, **settings)) for member in members]
         log_runs(runners, log_format)
         if metrics_address is not None:
             from retinue.metrics import Metrics

@@ -47,6 +47,7 @@ class RunOptions(GivenOptions, total=False):
     metadata: Mapping[str, Any] | None
     on_error: Action | ErrorPolicy | None
     supersede: bool
+    reply: bool
 
 
 class ScheduleOptions(TypedDict, total=False):

@@ -150,6 +150,7 @@ class Runner(Generic[Output]):
             given(options.get("limits")),
             as_policy(options.get("on_error")),
             bool(options.get("supersede")),
+            may_reply=bool(options.get("reply", True)),
             given=given_writes(options),
             recording=recording,
         )

@@ -12,7 +12,7 @@ from retinue.core.callers import Caller
 from retinue.core.errors import ConfigError
 from retinue.engine.options import as_tenant
 from retinue.engine.runner import Runner
-from retinue.server import agui, chat, evaluations, memories, operations, pages, runs, schemas, usage
+from retinue.server import agui, chat, evaluations, memories, operations, pages, runs, schemas, usage, waking
 from retinue.server.access import Access, Authenticate
 from retinue.server.gate import Gate
 from retinue.server.oidc import OIDC
@@ -23,6 +23,7 @@ from retinue.server.visibility import Visibility
 # A route needs credentials unless gate.py lists it as public.
 _ROUTERS = (
     evaluations.router,  # before the runs, whose ids may hold a slash
+    waking.router,
     runs.router,
     usage.router,
     chat.router,
@@ -130,7 +131,7 @@ def create_app(
         app.add_middleware(
             CORSMiddleware,
             allow_origins=access.origins,
-            allow_methods=["GET", "POST", "DELETE"],
+            allow_methods=["GET", "POST", "PUT", "PATCH", "DELETE"],
             allow_headers=["*"],
             allow_credentials=True,
             expose_headers=["Retry-After", chat.RUN_HEADER],

@@ -128,12 +128,17 @@ def _summary(client: Client, result: RunResult[Any]) -> dict[str, Any]:
 def _reply(client: Client, result: RunResult[Any], headers: dict[str, str] | None = None) -> str:
     if result.status == "completed":
         return as_text(result.to_dict()["output"])
-    if [request.kind for request in result.pending] == ["question"]:
-        return result.pending[0].question or ""
+    asked = [request for request in result.pending if request.is_for_person]
+    if [request.kind for request in asked] == ["question"]:
+        return asked[0].question or ""
     summary = _summary(client, result)
     id, pending = summary["run_id"], summary["pending"]
+    if result.status == "paused" and not asked:
+        waits = " and ".join(request.describe_wait() for request in result.pending)
+        message = f"The run is waiting for {waits}. It goes on by itself: read GET /v1/runs/{id} later."
+        raise Problem(409, "run_paused", message, headers=headers, run_id=id, pending=pending)
     if result.status == "paused":
-        waits = ", ".join(f"{request.kind} ({request.tool or request.question})" for request in result.pending)
+        waits = ", ".join(f"{request.kind} ({request.tool or request.question})" for request in asked)
         message = f"The run is waiting for a person: {waits}. Answer in the inspector, or POST /v1/runs/{id}/resume."
         raise Problem(409, "run_paused", message, headers=headers, run_id=id, pending=pending)
     if result.status not in ("failed", "cancelled"):

@@ -7,7 +7,7 @@ also leaves out what the server hides.
 import asyncio
 from collections.abc import AsyncGenerator, Mapping
 from contextlib import aclosing, suppress
-from typing import Annotated, Any, cast
+from typing import Annotated, Any
 
 from fastapi import Depends, Request
 
@@ -50,6 +50,7 @@ class Client:
         self.sees_others = caller is None or bool(caller.roles)
         self.visibility = EVERYTHING if self.is_admin else service.visibility
         self.started: str | None = None  # the run that this request started, for the log
+        self._checked: RunRow | None = None
         self._runner = service.runner
         self._reader = service_of(service.runner).reader
 
@@ -93,14 +94,16 @@ class Client:
         return data
 
     def _may_answer(self, request: Pending, owner: str | None) -> bool:
-        return self.caller is None or self.caller.may_answer(request, owner)
+        return request.is_for_person and (self.caller is None or self.caller.may_answer(request, owner))
 
     async def check(self, run_id: str) -> RunRow:
-        """Raises NotFoundError as `get` does, without the cost of reading a running run's journal."""
-        row = await self._reader.find(run_id, Scope(self.tenant, None if self.sees_others else self.user_id))
-        if self.caller:
-            await check_visible(self._reader, row, self.caller)
-        return row
+        """Raises NotFoundError as `get` does, but is cheaper. The row is as this request first found it."""
+        if self._checked is None or self._checked.run_id != run_id:
+            row = await self._reader.find(run_id, Scope(self.tenant, None if self.sees_others else self.user_id))
+            if self.caller:
+                await check_visible(self._reader, row, self.caller)
+            self._checked = row
+        return self._checked
 
     async def _reading(self, run_id: str) -> dict[str, Any]:
         """As `scope`, but it also covers this run if the caller is one of its approvers."""
@@ -145,9 +148,9 @@ class Client:
         return [shown for event in stored if (shown := self.visibility.event(event))]
 
     async def follow(self, run_id: str, after: int = 0) -> AsyncGenerator[Event, None]:
-        events = (await self._runner_of(run_id)).follow_async(run_id, after=after, **await self._reading(run_id))
-        async with aclosing(cast("AsyncGenerator[Event, None]", events)) as followed:
-            async for event in followed:
+        row = await self.check(run_id)
+        async with aclosing(service_of(self.service.runner_of(row.member)).reader.follow_row(row, after)) as events:
+            async for event in events:
                 if shown := self.visibility.event(event):
                     yield shown
 

@@ -67,7 +67,7 @@ class Gate:
             self._access.check_source(request)
             if not _PUBLIC.fullmatch(_route_path(scope)):
                 scope[CLIENT] = Client(self._service, await self._access.identify(request), self._tenant)
-            if scope["method"] == "POST":
+            if scope["method"] in ("POST", "PUT", "PATCH"):
                 receive = await self._checked_body(scope, receive)
             await self._app(scope, receive, send_with_headers)
         except ClientDisconnect:

@@ -12,6 +12,7 @@ from retinue.core.errors import ConfigError
 from retinue.stores.base import RunRow, SessionRow
 
 _PREFIX = re.compile(r"~[0-9a-f]{24}~")
+_SCHEDULED = re.compile(r"@\d{4}-\d\d-\d\dT\d\d:\d\d:\d\dZ$")  # a user who took such an id would stop a schedule
 
 Find = Callable[[str], Awaitable[RunRow | SessionRow | None]]
 
@@ -26,7 +27,7 @@ async def stored_id(given: str, user_id: str | None, find: Find) -> str:
     if plain is not None and plain.user_id == user_id:
         return given
     aside = f"~{hashlib.sha256(user_id.encode('utf-8', 'surrogatepass')).hexdigest()[:24]}~{given}"
-    return aside if await find(aside) or plain else given
+    return aside if plain or _SCHEDULED.search(given) or await find(aside) else given
 
 
 async def existing_id(given: str, user_id: str | None, find: Find) -> str:

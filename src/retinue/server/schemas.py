@@ -33,6 +33,7 @@ class NewRun(_Closed):
     metadata: dict[str, Any] | None = Field(None, description="Labels, to filter by. No model sees them.")
     run_id: NewId | None = Field(None, description="Makes a retry safe: the same id gives the same run.")
     supersede: bool = Field(False, strict=True, description="Close the session's paused run, if there is one.")
+    reply: bool = Field(True, strict=True, description="If false, it is refused and never taken to answer a question.")
 
 
 class Answers(_Closed):
@@ -63,11 +64,13 @@ class Usage(BaseModel):
 
 class PendingRequest(BaseModel):
     id: str
-    kind: Literal["approval", "question", "in_doubt"]
+    kind: Literal["approval", "question", "in_doubt", "timer", "signal"]
     path: list[str] = Field(description="Member names, from the root to the one that asks.")
     tool: str | None
     arguments: dict[str, Any] | None
     question: str | None
+    name: str | None = Field(description="Of the signal.")
+    until: float | None = Field(description="When a timer ends, or the request expires, in seconds since the epoch.")
     approvers: list[str] = Field(description="The roles that may answer. With none, the run's user or an admin may.")
     may_answer: bool = Field(description="Whether you may.")
 

@@ -1,4 +1,4 @@
-"""A server's runners, taken together: it admits their runs, takes up unfinished ones, and drains them."""
+"""A server's runners, taken together: it admits their runs, takes up and wakes unfinished ones, and drains them."""
 
 import asyncio
 import contextvars
@@ -8,6 +8,7 @@ from typing import Any
 
 from retinue.core.errors import ConfigError, RetinueError, suggestion
 from retinue.engine.runner import Runner, service_of
+from retinue.engine.service.waking import keep_waking
 from retinue.member import Member
 from retinue.server.problems import Problem, invalid, log
 from retinue.server.visibility import Visibility
@@ -41,7 +42,8 @@ class Service:
         self.runner = runners[0]
         self.visibility = visibility
         self.members: dict[str, Member[Any]] = {r.member.name: r.member for r in runners if r.member}
-        self._by_member = {r.member.name: r for r in runners if r.member}
+        self._by_member = {name: r for r in runners if r.member for name in r.member.previous_names}
+        self._by_member |= {r.member.name: r for r in runners if r.member}
         if len(runners) > 1 and len(self.members) < len(runners):
             raise ConfigError("Each runner on a server needs a member, with a name that no other has.")
         self.store = _shared_store(runners)
@@ -52,7 +54,7 @@ class Service:
         self.drain_seconds = drain_seconds
         self._stopped = False
         self._waiting: set[Callable[[], object]] = set()
-        self._recovery: asyncio.Task[None] | None = None
+        self._chores: list[asyncio.Task[None]] = []
         self._draining: asyncio.Task[None] | None = None
 
     def runner_for(self, member: str | None) -> Runner[Any]:
@@ -103,20 +105,23 @@ class Service:
 
     async def open(self) -> None:
         self._draining, self._stopped = None, False
-        for runner in self._by_member.values():
+        for runner in self.runners if self.members else ():
             with self.handing_over():
                 await service_of(runner).recover()
         self.keep_recovering()
 
     def keep_recovering(self) -> None:
-        idle = self._recovery is None or self._recovery.done()
-        if idle and self._draining is None and self.members:
-            # In a context of its own, so that recovered runs inherit nothing from whoever called first.
-            self._recovery = asyncio.create_task(self._recover(), context=contextvars.Context())
+        if self._draining is None and self.members and all(chore.done() for chore in self._chores):
+            chores = [self._recover(), *(keep_waking(service_of(runner), self._room) for runner in self.runners)]
+            # In contexts of their own, so that their runs inherit nothing from whoever called first.
+            self._chores = [asyncio.create_task(chore, context=contextvars.Context()) for chore in chores]
+
+    def _room(self) -> int:
+        return self._max_runs - self.in_flight
 
     async def _recover(self) -> None:
         while True:
-            for runner in self._by_member.values():
+            for runner in self.runners:
                 try:
                     await service_of(runner).recover()
                 except Exception as error:  # the store may come back, and nobody is waiting to be told
@@ -130,9 +135,8 @@ class Service:
         return self._draining
 
     async def _drain(self) -> None:
-        if self._recovery is not None:
-            self._recovery.cancel()
-            await asyncio.wait([self._recovery])
+        if chores := [chore for chore in self._chores if chore.cancel()]:
+            await asyncio.wait(chores)
         for runner in self.runners:
             service_of(runner).leave_queued()
         await self.stop_runs(self.drain_seconds)

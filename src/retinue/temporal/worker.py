@@ -14,7 +14,9 @@ from temporalio import activity
 from temporalio.client import Client
 
 from retinue.core.errors import ConfigError, RetinueError
+from retinue.engine.execution.settings import names_of
 from retinue.engine.runner import Runner, service_of
+from retinue.engine.service.waking import keep_waking
 from retinue.stores.base import RunFilter
 from retinue.stores.memory import MemoryStore
 from retinue.stores.sql.columns import unpack_key
@@ -42,10 +44,11 @@ def _by_queue(runners: list[Runner[Any]]) -> list[_Queue]:
             raise ConfigError("A Worker needs a Runner(member, db=..., workers=Temporal(...)).")
         if isinstance(service_of(runner).store, MemoryStore):
             raise ConfigError("A Worker needs a db that other processes share, such as a postgresql:// URL.")
-        name = temporal._queue(runner.member.name)
-        queue = queues.setdefault((temporal.address, temporal.namespace, name), _Queue(temporal, name, {}))
-        if queue.runners.setdefault(runner.member.name, runner) is not runner:
-            raise ConfigError(f"A Worker was given two members named {runner.member.name!r}. Rename one.")
+        for member in names_of(runner.member):  # a run stays on the queue of the name that it was stored under
+            name = temporal._queue(member)
+            queue = queues.setdefault((temporal.address, temporal.namespace, name), _Queue(temporal, name, {}))
+            if queue.runners.setdefault(member, runner) is not runner:
+                raise ConfigError(f"A Worker was given two members named {member!r}. Rename one.")
     if not queues:
         raise ConfigError("A Worker needs at least one runner.")
     return list(queues.values())
@@ -98,6 +101,7 @@ class Worker:
 
         self._pulse = time.monotonic()
         chores = [asyncio.create_task(self._keep_pulse()), asyncio.create_task(self._keep_recovering())]
+        chores += [asyncio.create_task(keep_waking(service_of(runner))) for runner in self._runners]
         threading.Thread(target=poll, name="retinue-temporal", daemon=True).start()
         polling = asyncio.wrap_future(ended)
         try:

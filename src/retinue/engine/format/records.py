@@ -79,6 +79,7 @@ class RunRequest(Struct, omit_defaults=True):
     fork: "ForkBase | None" = None
     given: list[Write] = []  # its `state=` and `frontend=`
     recording: list[RecordedCall] | None = None  # if set, no tool runs: see replay/recording.py
+    may_reply: bool = True  # to the question of its session's paused run
 
 
 class ForkBase(Struct, omit_defaults=True):

@@ -47,6 +47,7 @@ async def _answerable(reader: RunReader, where: RunFilter, caller: Caller | Scop
             if any(
                 isinstance(caller, Scope) or caller.may_answer(r, row.user_id)
                 for r in read_outcome(row.outcome).pending
+                if r.is_for_person
             ):
                 found.append(row)
         where.before = page[-1].position

@@ -164,11 +164,12 @@ class RunReader:
 
     async def follow(self, run_id: str, scope: Scope, after: int) -> AsyncGenerator[Event, None]:
         check_count("after", after)
-        row = await self.find(run_id, scope)
-        events = follow(self.store, row, after, self.running_here, expects_recovery=self.expects_recovery)
-        async with contextlib.aclosing(events):
+        async with contextlib.aclosing(self.follow_row(await self.find(run_id, scope), after)) as events:
             async for event in events:
                 yield event
+
+    def follow_row(self, row: RunRow, after: int) -> AsyncGenerator[Event, None]:
+        return follow(self.store, row, after, self.running_here, expects_recovery=self.expects_recovery)
 
     async def request_sent(self, run_id: str, seq: int, scope: Scope) -> SentRequest:
         row = await self.find(run_id, scope)

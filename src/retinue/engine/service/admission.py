@@ -11,6 +11,8 @@ from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
+from msgspec.structs import replace
+
 from retinue.core.callers import Caller
 from retinue.core.errors import BusyError, ConfigError, ReplayError, RetinueError
 from retinue.core.events import InputRequestedEvent, detached
@@ -27,7 +29,7 @@ from retinue.engine.execution.journal import Journal
 from retinue.engine.execution.plugins import Workers
 from retinue.engine.execution.settings import Runnable, names_of
 from retinue.engine.format.inputs import answer_in, read_input
-from retinue.engine.format.records import Record, RunRequest, read_request
+from retinue.engine.format.records import Record, RunOutcome, RunRequest, read_request
 from retinue.engine.reading.following import follow, is_active, until_settled
 from retinue.engine.reading.inbox import check_visible
 from retinue.engine.reading.reader import RunReader, no_run, session_of_request
@@ -328,6 +330,8 @@ class Admission:
         if for_workers:
             await lease.release(Ending(status="queued"))
             return await self._dispatch(row)
+        if is_new and attempt.background and not (records or attempt.stop_as):  # so its caller need not read it back
+            attempt.result = RunResult(replace(row, status="running"), RunOutcome(), {})
         attempt.accept()
         session = session_of_request(request)
         if turn and not request.fork:

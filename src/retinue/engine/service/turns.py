@@ -102,7 +102,7 @@ class Turns:
     def _is_reply(self, attempt: Attempt, other: RunRow, request: RunRequest) -> bool:
         """Whether a new message answers the other run's question. Raises if it can neither answer nor replace it."""
         member, pending = self._member, read_outcome(other.outcome).pending if other.status == "paused" else []
-        if question_of(other) and other.member in names_of(member) and not request.supersede:
+        if question_of(other) and other.member in names_of(member) and request.may_reply and not request.supersede:
             check_can_resume(member, self._environment.settings, attempt, other)
             if opening(request.input, request.shape)[-1].files:
                 raise ConfigError(
