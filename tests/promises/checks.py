@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import random
+import time
 from collections import Counter
 
 from promises.trees import METADATA, TOKEN, Boom, Tree, history_fault
@@ -93,6 +94,8 @@ def check_work(tree, result, events, settled=()):
             assert count <= 1 + failures[tuple(step)] + doubts[tuple(step)]
             assert count == 1 or tuple(step) not in settled
     assert result.state.get("price") in tree.prices, "the state holds a number that nobody wrote"
+    answered = Counter(ev.request_id for ev in events if isinstance(ev, e.InputAnsweredEvent))
+    assert max(answered.values(), default=1) == 1
     keys = result.state.get("keys", [])
     assert result.state.get("count", 0) == len(keys) == len(set(keys))
     kept = [event for event in events if isinstance(event, FINISHED[1:]) and str(event.result).startswith("private-")]
@@ -115,6 +118,9 @@ async def finish(tree, runner, step):
         if result.status != "paused":
             return result, events, settled
         request = result.pending[0]
+        if request.until or request.kind == "signal":
+            answers, step = {}, wake(runner, request)
+            continue
         asked = next(ev for ev in events if isinstance(ev, e.InputRequestedEvent) and ev.request == request)
         place = asked.run_id, asked.step.partition("/")[0]
         answers = {request.id: "a reply" if request.kind == "question" else True}
@@ -128,6 +134,15 @@ async def finish(tree, runner, step):
 async def check_ledger(runner, result):
     """Promise 6: whatever happened to the run, each call that it paid for is entered once."""
     assert (await runner.usage_async()).total_tokens == result.usage.total_tokens
+
+
+async def wake(runner, request):
+    if request.until:
+        await asyncio.sleep(request.until - time.time() + 0.001)
+    else:
+        for _ in range(2):  # as a webhook may come twice
+            await runner.signal_async("r", request.name, f"for {request.name}", key=request.name)
+    await runner.wake_async()
 
 
 async def after(step, check):

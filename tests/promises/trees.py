@@ -1,6 +1,7 @@
 """Random trees of every member kind. What a member does depends only on the seed and on what it is sent."""
 
 import asyncio
+import contextlib
 import dataclasses
 import random
 
@@ -28,6 +29,7 @@ from retinue.tools import Knowledge, Memory, ToolSearch, Toolset
 
 METADATA = {"trace": "t-4417", "tags": {"a": [1]}}
 TOKEN = object()
+SOON = 0.002  # seconds. Nobody answers a request that expires, so each run of a tree goes the same way.
 KNOWLEDGE = Knowledge()
 POLICIES = [
     *[None] * 4,
@@ -168,9 +170,8 @@ class Tree:
         for number in range(self.random.randint(0, 2)):
             function, safe = self.effect(f"do_{name}_{number}", name)
             gated = self.pauses and self.random.random() < 0.25
-            tools.append(
-                tool(function, idempotent=safe, requires_approval=gated, sequential=self.random.random() < 0.2)
-            )
+            rules = {"requires_approval": gated, "expires": SOON if gated and self.sometimes(0.3) else None}
+            tools.append(tool(function, idempotent=safe, sequential=self.random.random() < 0.2, **rules))
             self.random.choice(rounds).append(call(function.__name__))
         for member in options.get("members", ()):
             self.random.choice(rounds).append(call(f"ask_{member.name}", task=f"task for {member.name}"))
@@ -258,6 +259,20 @@ class Tree:
         seconds, searches = self.sometimes(0.3) and self.wide.choice([0.001, 0.004]), self.sometimes(0.5)
         answer_type = dataclasses.make_dataclass("Answer", [(name, int, 0)])  # every flow's has the same name
 
+        waits = [kind for kind in ("timer", "signal", "timeout", "expiry") if self.pauses and self.sometimes(0.15)]
+
+        async def wait(ctx):
+            if "timer" in waits:
+                await ctx.sleep(SOON)
+            if "signal" in waits and (got := await ctx.receive(ctx.run_id)) != f"for {ctx.run_id}":
+                self.faults.append(f"{name} received {got}")
+            with contextlib.suppress(TimeoutError):
+                if "timeout" in waits:
+                    self.faults.append(await ctx.receive("never", timeout=SOON))
+            with contextlib.suppress(TimeoutError):
+                if "expiry" in waits:
+                    self.faults.append(await ctx.ask("Too late?", expires=SOON))
+
         async def search(query) -> answer_type:
             return answer_type(len(query.tags))
 
@@ -274,7 +289,8 @@ class Tree:
                 if found != answer_type(4):
                     self.faults.append(f"{name} got {found} from its search")
             if style == "gather":
-                await asyncio.gather(ctx.step(step, idempotent=safe), *(call_late(ctx, member) for member in members))
+                calls = [call_late(ctx, member) for member in members]
+                await asyncio.gather(ctx.step(step, idempotent=safe), *calls, wait(ctx))
             elif style == "group":
                 async with asyncio.TaskGroup() as group:
                     for member in members:
@@ -289,6 +305,8 @@ class Tree:
                         if style != "catch":
                             raise
                 await ctx.step(step, idempotent=safe)
+            if style != "gather":
+                await wait(ctx)
             if asks:
                 await ctx.ask(f"{name}?")
             if fails:

@@ -19,6 +19,7 @@ from retinue.cli.resume import fork, resume
 from retinue.cli.run import run
 from retinue.cli.serve import serve, ui
 from retinue.cli.usage import usage
+from retinue.cli.waiting import schedules, signal, wake
 from retinue.cli.worker import worker
 
 __all__ = ["main"]
@@ -32,6 +33,8 @@ _COMMANDS = (
     fork,
     feedback,
     cancel,
+    signal,
+    wake,
     prune,
     inbox,
     usage,
@@ -75,6 +78,7 @@ def make_app() -> typer.Typer:
     for command in _COMMANDS:
         app.command()(command)
     app.add_typer(memories)
+    app.add_typer(schedules)
     app.add_typer(eval_commands())
     return app
 

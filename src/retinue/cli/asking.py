@@ -11,7 +11,9 @@ from retinue.core.jsonio import loads
 from retinue.core.pauses import Deny, Outcome, Request
 from retinue.view.text import path_text
 
-_REMEDIES = {
+_REMEDIES: dict[str, tuple[tuple[str, str, str], ...]] = {
+    "timer": (),
+    "signal": (),
     "approval": (("approve", "--approve", ""), ("deny", "--deny", "")),
     "question": (("answer", "--answer", "=YOUR ANSWER"),),
     "in_doubt": (
@@ -30,6 +32,8 @@ def _is_unrecorded(request: Request) -> bool:
 def describe(request: Request) -> list[Part]:
     """Nothing is shortened: an approval binds the arguments that were shown."""
     parts: list[Part] = [("? ", "bold yellow"), (path_text(request.path), "bold")]
+    if not request.is_for_person:
+        return [*parts, f" waits for {request.describe_wait()}"]
     if request.kind == "question":
         return [*parts, " asks: ", (request.question or "").replace("\n", "\n  ")]
     tool = (request.tool or "a step", "bold cyan")
@@ -103,12 +107,17 @@ def outcome(text: str) -> Outcome:
 
 
 def say_how_to_answer(invocation: Invocation, run_id: str, pending: Sequence[Request]) -> None:
-    say(f"\nThe run is paused. To go on, answer from {invocation.folder}:")
+    how = "answer" if any(request.is_for_person for request in pending) else "run these"
+    say(f"\nThe run is paused. To go on, {how} from {invocation.folder}:")
     for request in pending:
         say()
         say(*describe(request))
         for label, flag, placeholder in _REMEDIES[request.kind][1 if _is_unrecorded(request) else 0 :]:
             say((f"  To {label}:\n    ", "dim"), invocation.command("resume", run_id, flag, request.id + placeholder))
+        if request.name:
+            say(("  To send it:\n    ", "dim"), invocation.signal_command(run_id, request.name))
+        if not request.is_for_person:
+            say(("  To go on once it has come:\n    ", "dim"), invocation.command("resume", run_id))
     _say_caveats(invocation)
 
 

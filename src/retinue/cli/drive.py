@@ -80,7 +80,8 @@ def settle(
 
 def _answers(result: RunResult[Any], invocation: Invocation) -> dict[str, object]:
     code = exits.PAUSED
-    mine = [r for r in result.pending if not invocation.by or invocation.by.may_answer(r, result.user_id)]
+    asked = [request for request in result.pending if request.is_for_person]
+    mine = [r for r in asked if not invocation.by or invocation.by.may_answer(r, result.user_id)]
     if mine and at_terminal() and not invocation.json:
         try:
             answers = {request.id: ask(request) for request in mine}

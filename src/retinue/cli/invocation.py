@@ -61,11 +61,7 @@ class Invocation:
 
     def command(self, verb: str, *arguments: str) -> str:
         """A line for a shell in `folder`. It holds no secret; `caveats` says what was left out."""
-        words = [*_program(), verb, self.target, *arguments]
-        if self.db != (os.environ.get(DB_VARIABLE) or DEFAULT_DB):
-            words += ["--db", _without_password(self.db)]
-        if self.tenant:
-            words += ["--tenant", self.tenant]
+        words = [*_program(), verb, self.target, *arguments, *self._place()]
         if self.model:
             words += ["--model", self.model]
         if self.workspace:
@@ -75,6 +71,17 @@ class Invocation:
         if self.json:
             words.append("--json")
         return shlex.join(words)
+
+    def signal_command(self, run_id: str, name: str) -> str:
+        return shlex.join([*_program(), "signal", *self._place(), "--", run_id, name, "null"])
+
+    def _place(self) -> list[str]:
+        words: list[str] = []
+        if self.db != (os.environ.get(DB_VARIABLE) or DEFAULT_DB):
+            words += ["--db", _without_password(self.db)]
+        if self.tenant:
+            words += ["--tenant", self.tenant]
+        return words
 
     def caveats(self) -> list[str]:
         notes = []
