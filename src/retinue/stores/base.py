@@ -164,7 +164,8 @@ class Store(ABC):
     ) -> list[tuple[Turn, RunRow | None, list[Entry]]]:
         """The session's turns after the first `skip`, with each run's row and journal if asked for and not deleted.
 
-        With `last`, only that many of the newest turns come with theirs.
+        With `last`, only that many of the newest turns come with theirs, and older ones whose data is `{}` may be
+        left out.
         """
 
     @abstractmethod

@@ -48,10 +48,10 @@ class Sessions:
     async def _newest(self, empty: SessionView, session: SessionRow, exchanges: int) -> SessionView:
         wanted = exchanges + 1
         while wanted < session.turns:
-            turns = await self._store.turns(session.key, last=wanted)
-            view = _extended(empty, _decoded(turns))
+            view = _extended(empty, _decoded(await self._store.turns(session.key, last=wanted)))
             if sum(m.role == "user" and not m.note for m in view.conversation.messages) > exchanges:
-                view.read_oldest = cache(partial(self._oldest, session.key, len(turns) - wanted))
+                view.turns = session.turns  # none can be added meanwhile, as the caller has the session's turn
+                view.read_oldest = cache(partial(self._oldest, session.key, session.turns - wanted))
                 return view
             wanted *= 2  # some of those turns were deleted, or said nothing
         return empty

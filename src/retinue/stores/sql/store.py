@@ -196,18 +196,22 @@ class SQLStore(Store):
     ) -> list[tuple[Turn, RunRow | None, list[Entry]]]:
         mine = f"{self._is('session')} AND number > ?"
         values = pack_key(session), _bounded(skip)
-        turns = await self._fetch(f"SELECT run, run_id, data FROM retinue_turns WHERE {mine} ORDER BY number", *values)
+        newest = values
+        if last is not None and (found := await self.session(session)):
+            newest = values[0], max(values[1], found.turns - last)
+        query = (
+            f"SELECT run, run_id, data FROM retinue_turns WHERE {mine} AND (number > ? OR data != ?) ORDER BY number"
+        )
+        turns = await self._fetch(query, *values, newest[1], b"{}")
         rows: dict[int, RunRow] = {}
         entries: dict[int, list[Entry]] = {}
         if turns and journals:
-            if last is not None:
-                values = values[0], values[1] + max(0, len(turns) - last)
             runs = f"(SELECT run FROM retinue_turns WHERE {mine})"
             query = f"SELECT run, seq, data FROM retinue_entries WHERE run IN {runs} ORDER BY run, seq"
-            for run, seq, data in await self._fetch(query, *values):
+            for run, seq, data in await self._fetch(query, *newest):
                 entries.setdefault(run, []).append(Entry(seq, data))
             # Rows are read last, so that a run deleted meanwhile has no row, rather than a row and no journal.
-            rows = {row.position: row for row in await self._rows(f"position IN {runs}", *values)}
+            rows = {row.position: row for row in await self._rows(f"position IN {runs}", *newest)}
         return [
             (Turn(unpack(run_id), data), rows.get(run), entries.get(run, []) if run in rows else [])
             for run, run_id, data in turns
