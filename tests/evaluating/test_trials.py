@@ -121,6 +121,27 @@ def test_a_case_from_a_run_begins_where_it_did_and_calls_no_tool(opened, db, pai
     assert len(runner.history("s")) == len(agent.model.requests[sent + 5].messages) + 1
 
 
+def test_a_trial_is_sent_its_signals_and_waits_only_for_a_short_timer(opened):
+    @workflow
+    async def ship(ctx, seconds):
+        await ctx.sleep(seconds)
+        return [await ctx.receive("paid"), await ctx.receive("paid")]
+
+    runner = opened(ship)
+    runner.run(0.001, run_id="r")
+    for amount in (3, [4]):
+        runner.signal("r", "paid", amount)
+    while runner.resume("r").status == "paused":
+        pass
+    passed, unsent, long = evaluate(runner, [case_from_run(runner, "r"), Case(0, []), Case(3600, [])]).trials
+    assert (passed.output, "the case's signals" in unsent.error, "sleeps for longer" in long.error) == (
+        [3, [4]],
+        True,
+        True,
+    )
+    assert runner.runs(trial=runner.get(long.run_id).trial, status="paused") == []
+
+
 def test_a_bad_run_is_never_expected_again(opened):
     runner = opened(clerk())
     runner.run("hello", run_id="r")

@@ -18,6 +18,7 @@ class RecordedCall(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid
     tool: str
     arguments: dict[str, Any] | None = None
     result: Any = None
+    member: str | None = None  # who made it. Among calls that are otherwise alike, each member gets its own first.
     status: ToolStatus = "ok"
     files: tuple[File, ...] = ()
     approved: bool = False  # a person approved it, so nobody is asked again

@@ -30,7 +30,7 @@ class Case:
     The built-in scorers read `expected`, `contains`, `calls`, `never_calls`, `members`, `rubric` and the `max_` limits.
     The user goes on with `replies`, one for each question or answer, or is played by a model that is told `user`.
     `answers` are for questions only, and come first. `approve` answers approvals: True, False, the names of the
-    tools to approve, or a function of the request.
+    tools to approve, or a function of the request. `signals` lists the values to send for each name.
 
     With `tool_results`, even an empty list, no real tool runs. `history`, `state` and `holders` (who has each
     handoff's conversation) are the session that the case begins in.
@@ -53,6 +53,7 @@ class Case:
     user: str | None = None
     max_turns: int = 10
     approve: bool | Sequence[str] | Callable[[Request], Any] | None = None
+    signals: Mapping[str, Sequence[Any]] | None = None
     user_id: str | None = None
     metadata: Mapping[str, Any] | None = None
     files: Sequence[File] = ()
@@ -213,6 +214,7 @@ _READERS: dict[str, Callable[[Any], Any]] = {
     "user": _text,
     "max_turns": _count(1),
     "approve": lambda value: value if isinstance(value, bool) or callable(value) else _each(_name)(value),
+    "signals": lambda value: {name: list(_each(to_json)(values)) for name, values in _mapping(value).items()},
     "user_id": lambda value: _text(_id(value)),
     "metadata": _mapping,
     "files": _each(_struct(File)),

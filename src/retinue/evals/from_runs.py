@@ -6,9 +6,10 @@ from msgspec.structs import replace
 
 from retinue.core.blocking import block_on
 from retinue.core.errors import ConfigError
+from retinue.core.events import InputRequestedEvent
 from retinue.core.messages import Message
 from retinue.engine.format.conversation import MESSAGES, opening
-from retinue.engine.format.records import read_request
+from retinue.engine.format.records import Record, read_request
 from retinue.engine.format.writes import changed
 from retinue.engine.reading.result import RunResult
 from retinue.engine.replay.recording import recorded_calls
@@ -44,6 +45,7 @@ async def case_from_run_async(runner: Runner[Any], run_id: str, *, tenant: str |
         "id": run.run_id[:MAX_ID],
         "input": input,
         "answers": [message.text for message in exchanges if message.role == "user"],
+        "signals": _signals(records) or None,
         "user_id": run.user_id,
         "metadata": run.metadata,
         "files": files,
@@ -53,6 +55,15 @@ async def case_from_run_async(runner: Runner[Any], run_id: str, *, tenant: str |
         "tool_results": recorded_calls(records),
     }
     return Case(**{**found, **({} if _CHECKS & fields.keys() else _checks_for(run)), **fields})
+
+
+def _signals(records: list[Record]) -> dict[str, list[Any]]:
+    names = {r.event.request.id: r.event.request.name for r in records if isinstance(r.event, InputRequestedEvent)}
+    received: dict[str, list[Any]] = {}
+    for record in records:
+        if record.signal:
+            received.setdefault(names[record.event.request_id] or "", []).append(record.event.value)
+    return received
 
 
 def _portable(message: Message) -> Message:

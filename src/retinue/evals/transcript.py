@@ -87,6 +87,6 @@ def questions_and_replies(events: Sequence[e.Event]) -> list[Message]:
         if isinstance(event, e.InputRequestedEvent) and event.request.kind == "question":
             asked.add(event.request.id)
             said.append(Message("assistant", event.request.question or ""))
-        elif isinstance(event, e.InputAnsweredEvent) and event.request_id in asked:
+        elif isinstance(event, e.InputAnsweredEvent) and event.request_id in asked and not event.expired:
             said.append(Message("user", as_text(event.value)))
     return said

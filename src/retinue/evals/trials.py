@@ -1,6 +1,9 @@
 """Plays one trial: its turns, and the answers to whatever the member asks."""
 
+import asyncio
 import contextlib
+import math
+import time
 from collections.abc import Awaitable, Mapping, Sequence
 from typing import Any, cast
 
@@ -23,6 +26,8 @@ from retinue.view.text import arguments_text, one_line
 
 Run = RunResult[Any]
 
+LONGEST_WAIT = 60  # seconds, for a timer
+
 
 class _Unanswered(Exception):
     """The case has no answer to a request."""
@@ -41,6 +46,7 @@ class Player:
     def __init__(self, runner: Runner[Any], evaluation: str, tenant: str | None, case: Case, id: str) -> None:
         self._runner, self._evaluation, self._tenant, self._case, self._id = runner, evaluation, tenant, case, id
         self._in_session = bool(case.replies or case.user or case.history or case.state or case.holders)
+        self._signals = {name: list(values) for name, values in (case.signals or {}).items()}
         self.runs: list[Run] = []
         self.unanswered: str | None = None
 
@@ -86,7 +92,9 @@ class Player:
         with contextlib.suppress(NotFoundError):
             if self._in_session:
                 await self._runner.delete_async(session_id=self._id, tenant=self._tenant)
-            elif afresh or self._case.answers or (await self._get(self._id)).status == "cancelled":
+            elif (
+                afresh or self._case.answers or self._case.signals or (await self._get(self._id)).status == "cancelled"
+            ):
                 await self._runner.delete_async(self._id, tenant=self._tenant)
 
     async def _turn(
@@ -99,7 +107,9 @@ class Player:
         run = await self._ended(run_id, start_trial(runner, input, options, self._evaluation, recording))
         try:
             while run.status == "paused":
-                answers = {request.id: await self._answer(request, user) for request in run.pending}
+                answers = {r.id: await self._answer(r, user) for r in run.pending if r.is_for_person}
+                if not answers:
+                    await self._end_a_wait(run)
                 run = await self._ended(run_id, runner.resume_async(run_id, answers=answers, **shared))
         except _Unanswered as why:
             self.unanswered = str(why)
@@ -131,6 +141,17 @@ class Player:
                 raise _Unanswered(
                     f"It called {call}, which is not in the case's tool_results. If that is right, add it."
                 )
-            case "in_doubt":
-                return True  # the evaluation was killed in mid-call, and trials repeat their tools in any case
-        raise _Unanswered(f"It waits for a {request.kind}, which a case cannot give.")
+        return True  # the evaluation was killed in mid-call, and trials repeat their tools in any case
+
+    async def _end_a_wait(self, run: Run) -> None:
+        """Send a signal that the run waits for, or else let a short time pass."""
+        for request in run.pending:
+            if request.name and (values := self._signals.get(request.name)):
+                await self._runner.signal_async(run.run_id, request.name, values.pop(0), tenant=self._tenant)
+                return
+        first = min(run.pending, key=lambda request: request.until or math.inf)
+        if (seconds := (first.until or math.inf) - time.time()) > LONGEST_WAIT:
+            if first.name:
+                raise _Unanswered(f"It waits for the signal {first.name!r}. Add it to the case's signals.")
+            raise _Unanswered(f"It sleeps for longer than the {LONGEST_WAIT} seconds that a trial waits.")
+        await asyncio.sleep(seconds)

@@ -43,7 +43,10 @@ def read_result_tool(messages: list[Message], page: int) -> Tool:
         part = text[offset:end] + more or f"[Nothing is there. It has {len(text):,} characters.]"
         return [part, *message.files] if message.files and not offset else part
 
-    return Tool(spec=_SPEC, parse=schema_parser(READ_RESULT, _SPEC.parameters), invoke=read, read_only=True)
+    # It reads only the run's own conversation, so it also works in a run on recorded tools.
+    return Tool(
+        spec=_SPEC, parse=schema_parser(READ_RESULT, _SPEC.parameters), invoke=read, read_only=True, delegates=True
+    )
 
 
 def _search(text: str, wanted: str, offset: int, room: int) -> str:

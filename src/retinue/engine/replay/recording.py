@@ -7,11 +7,14 @@ not by its place. The recording is stored with the run, so whichever process res
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from msgspec.structs import replace
+
 from retinue.core import events as e
 from retinue.core.jsonio import dumps, loads
 from retinue.core.recorded import RecordedCall
 from retinue.engine.format import keys
 from retinue.engine.format.records import Record
+from retinue.engine.format.writes import Path
 from retinue.engine.replay.index import Index, RecordedStep
 from retinue.tools.ask import ask_user
 
@@ -23,8 +26,12 @@ def recorded_calls(records: list[Record]) -> list[RecordedCall]:
 
 def _calls(records: list[Record]) -> list[tuple[RecordedStep, RecordedCall]]:
     by_seq = {record.event.seq: record for record in records}
-    steps = sorted(_steps(Index().catch_up(records).root), key=lambda step: step.began)
-    return [(step, call) for step in steps if (call := _call_of(step, by_seq))]
+    root = Index().catch_up(records).root
+    steps = sorted(_steps(root), key=lambda step: step.began)
+    # Parallel calls may come in another order, so each count must know where the first of them began.
+    writes = sorted(root.writes(), key=lambda write: -write.tick)
+    starts = {write.path: write.start for write in writes if write.op == "count"}
+    return [(step, call) for step in steps if (call := _call_of(step, by_seq, starts))]
 
 
 def _steps(root: RecordedStep) -> Iterator[RecordedStep]:
@@ -33,7 +40,7 @@ def _steps(root: RecordedStep) -> Iterator[RecordedStep]:
         yield step
 
 
-def _call_of(step: RecordedStep, by_seq: dict[int, Record]) -> RecordedCall | None:
+def _call_of(step: RecordedStep, by_seq: dict[int, Record], starts: dict[Path, float]) -> RecordedCall | None:
     start = by_seq[step.started_at].event if step.starts else None
     approval = step.children.get(keys.APPROVAL)
     fields: dict[str, Any]
@@ -49,6 +56,7 @@ def _call_of(step: RecordedStep, by_seq: dict[int, Record]) -> RecordedCall | No
         fields = {"tool": start.tool, "arguments": start.arguments}
     else:
         return None
+    fields["member"] = by_seq[step.began].event.path[-1]
     if step.failed_at and (step.done is None or getattr(step.done.event, "status", None) == "failed"):
         failure = by_seq[step.failed_at]
         return RecordedCall(**fields, raised=failure.event.error, shape=failure.shape)
@@ -57,6 +65,7 @@ def _call_of(step: RecordedStep, by_seq: dict[int, Record]) -> RecordedCall | No
     # Steps that came before its start are those of hooks and approval rules, which are taken again.
     writes = [write for child in step.children.values() if child.began > step.started_at for write in child.writes()]
     writes += [write for record in (step.draft, step.done) if record for write in record.writes or ()]
+    writes = [replace(write, start=starts[write.path]) if write.op == "count" else write for write in writes]
     fields["writes"] = loads(dumps(sorted(writes, key=lambda write: write.tick)))
     if isinstance(end := step.done.event, e.ToolCallCompletedEvent):
         return RecordedCall(**fields, result=end.result, status=end.status, files=end.files)
@@ -84,20 +93,25 @@ class Recording:
         self._given: dict[object, RecordedCall | None] = {}
         for step, call in _calls(records):
             if step.done or step.contained:
-                self._take(_identity(call))
+                self._take(call)
 
-    def _take(self, identity: tuple[str, object, object]) -> RecordedCall | None:
-        for position, call in enumerate(self._unused):
-            if _identity(call) == identity:
-                self._used.append(self._unused.pop(position))
-                return call
-        return None
+    def _take(self, wanted: RecordedCall) -> RecordedCall | None:
+        if found := _best(self._unused, wanted):
+            self._unused.remove(found)
+            self._used.append(found)
+        return found
 
-    def find(self, place: object, tool: str, arguments: object, step: object, repeatable: bool) -> RecordedCall | None:
+    def find(self, place: object, wanted: RecordedCall, repeatable: bool) -> RecordedCall | None:
         """The result for the call at `place`, which is the same when that call is retried."""
         if place not in self._given:
-            identity = tool, arguments, step
-            again = (call for call in reversed(self._used) if repeatable and _identity(call) == identity)
-            general = (call for call in self._unused if _identity(call) == (tool, None, None))
-            self._given[place] = self._take(identity) or next(again, None) or next(general, None)
+            self._given[place] = (
+                self._take(wanted)
+                or _best(self._used[::-1] if repeatable else [], wanted)
+                or _best(self._unused, RecordedCall(tool=wanted.tool, member=wanted.member))
+            )
         return self._given[place]
+
+
+def _best(calls: Sequence[RecordedCall], wanted: RecordedCall) -> RecordedCall | None:
+    alike = [call for call in calls if _identity(call) == _identity(wanted)]
+    return next((call for call in alike if call.member == wanted.member), alike[0] if alike else None)

@@ -15,12 +15,15 @@ from retinue.engine.steps.step import Step
 _QUESTION = "This run is on recorded tools, and there is no result for this call. What would it have given?"
 
 
-def find_recorded(step: Step, name: str, arguments: object, identity: str | None, again: bool) -> RecordedCall | None:
+def find_recorded(
+    step: Step, name: str, arguments: dict[str, Any] | None, identity: str | None, again: bool
+) -> RecordedCall | None:
     """A result that has been used is given `again` only for a call that is safe to repeat."""
     recording = step.execution.recording
     if recording is None or step.recorded_child(keys.UNRECORDED):
         return None
-    return recording.find((step.frame.run_id, step.key), name, arguments, identity, again)
+    wanted = RecordedCall(tool=name, arguments=arguments, step=identity, member=step.frame.path[-1])
+    return recording.find((step.frame.run_id, step.key), wanted, again)
 
 
 async def ask_for_outcome(step: Step, name: str, arguments: dict[str, Any]) -> InputAnsweredEvent:

@@ -199,7 +199,7 @@ class Memory(Toolset):
 
 
 def _key(ctx: Context) -> str:
-    return f"memory {ctx.run_id}"
+    return f"memory {ctx.run_id.removeprefix(ctx.root_run_id)}"  # a fork has another root
 
 
 def _shown(memory: StoredMemory) -> dict[str, str]:

@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, cast
 
 from retinue.core.blocking import blocking
@@ -62,9 +63,10 @@ class ToolSearch(Toolset):
         self._entries: dict[str, _Entry] = {}  # by a tool's text
         self.databases = [db for toolset in self._toolsets for db in toolset.databases]
         self.hooks = [hooks for toolset in self._toolsets for hooks in toolset.hooks]
-        self._tool = tool(
+        search = tool(
             self._search_tools, name="search_tools", description=f"{_DESCRIPTION} {description}".strip(), read_only=True
         )
+        self._tool = replace(search, delegates=True)  # it has no effect, so it also works in a run on recorded tools
 
     async def search_async(self, query: str, limit: int = 5) -> list[Tool]:
         """The tools that best fit `query`, best first."""
@@ -181,7 +183,7 @@ def _as_tool(item: Any) -> Tool:
 
 
 def _key(ctx: Context) -> str:
-    return f"found tool {ctx.run_id} "
+    return f"found tool {ctx.run_id.removeprefix(ctx.root_run_id)} "  # a fork has another root
 
 
 def _found_names(ctx: Context) -> list[str]:
