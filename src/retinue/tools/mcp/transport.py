@@ -3,13 +3,14 @@
 import contextlib
 import logging
 import os
+import ssl
 import threading
 from collections import deque
 from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from typing import Any, Self
 
 import anyio
@@ -130,15 +131,23 @@ def _http_client(
 
     # A call that waits for a person keeps its connection, so a cap on those would hold up other calls.
     limits = httpx2.Limits(max_connections=None, max_keepalive_connections=20)
+    trust = _trust(os.environ.get("SSL_CERT_FILE"), os.environ.get("SSL_CERT_DIR"))
     return httpx2.AsyncClient(
+        verify=trust,
         headers=headers,
         auth=endpoint.auth,
         timeout=httpx2.Timeout(30, read=None, pool=None),  # each request has its own limit on reading
         limits=limits,
         # Given a transport, the client ignores the environment's proxy, which could not reach this machine's loopback.
-        transport=None if remote_host(endpoint.url) else httpx2.AsyncHTTPTransport(limits=limits),
+        transport=None if remote_host(endpoint.url) else httpx2.AsyncHTTPTransport(verify=trust, limits=limits),
         event_hooks={"response": [note]},
     )
+
+
+@cache
+def _trust(*environment: str | None) -> ssl.SSLContext:
+    """Loading the certificates holds up the event loop, which is too much to do for each user's session."""
+    return httpx2.create_ssl_context()
 
 
 def _largest_message(endpoint: Endpoint) -> int:
