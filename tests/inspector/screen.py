@@ -62,7 +62,10 @@ def hold_requests(page, pattern):
         """(pattern) => {
             const real = fetch;
             const held = new Promise((resolve) => (window.release = resolve));
-            window.fetch = async (url, options) => (new RegExp(pattern).test(url) && (await held), real(url, options));
+            window.fetch = async (url, options) => {
+                if (new RegExp(pattern).test(url)) await (window.holding = true, held);
+                return real(url, options);
+            };
         }""",
         pattern,
     )

@@ -3,6 +3,7 @@
 from inspector.screen import answer, button, hold_requests, lose_next_response, message_box, open_run, redraw, step
 from playwright.sync_api import expect
 from serving.desk import clerk, desk, hold
+from serving.hosting import until
 from serving.paced import RESET, PacedModel
 
 from retinue import Agent, File, ask_user
@@ -64,10 +65,11 @@ def test_a_message_is_never_taken_for_the_answer_to_a_question(page, site):
     page.get_by_role("link", name="Conversation", exact=True).click()
     expect(page.locator(".turn")).to_have_count(1)
 
-    release = hold_requests(page, "^v1/runs.*limit=")
-    asking = api.run("ask", session_id="s")
+    release = hold_requests(page, "^v1/runs$")  # the question comes between the page's last look and its message
     message_box(page).fill("something else")
     page.keyboard.press("Enter")
+    until(lambda: page.evaluate("window.holding"))
+    asking = api.run("ask", session_id="s")
     release()
     expect(page.get_by_role("alert")).to_contain_text("your message was not sent")
     expect(button(page, "Send")).to_be_disabled()

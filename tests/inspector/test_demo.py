@@ -30,8 +30,9 @@ def test_the_demo_has_runs_of_every_kind_that_end_in_every_way(demo):
     events = [frame["data"] for run in runs for frame in demo.events(run["run_id"])]
     kinds = {"agent", "team", "handoff", "group_chat", "pipeline", "parallel", "loop", "workflow"}
     assert {event["kind"] for event in events if event["type"] == "run_started"} == kinds
+    waits = {"approval", "question", "in_doubt", "timer", "signal"}
     assert {run["status"] for run in runs} == {"completed", "paused", "failed", "cancelled"}
-    assert {request["kind"] for run in runs for request in run["pending"]} >= {"approval", "question", "in_doubt"}
+    assert {request["kind"] for run in runs for request in run["pending"]} == waits
 
 
 def test_every_screen_is_legible_in_light_and_dark_and_can_be_touched_on_a_phone(page, demo):
@@ -46,6 +47,7 @@ def test_every_screen_is_legible_in_light_and_dark_and_can_be_touched_on_a_phone
         f"runs/{paused}?view=cost": "tbody tr",
         "runs/november": ".outcome .failure",
         "usage?by=tenant": ".chart",
+        "schedules": "tbody tr",
         "memories?user=ada": "article",
         "evaluations": "tbody tr",
         "evaluations/routing-v1": "[aria-label=Cases]",

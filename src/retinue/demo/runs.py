@@ -12,6 +12,7 @@ from retinue import Deny, File, RunError, Runner, RunResult
 from retinue.demo.accounts import month_end, payouts
 from retinue.demo.learning import CASES, VERSIONS, concierge
 from retinue.demo.support import front_desk, support
+from retinue.demo.waiting import checkout, follow_up
 from retinue.demo.writing import newsletter, workshop
 from retinue.evals import evaluate_async
 
@@ -23,7 +24,7 @@ def demo_runners() -> Iterator[list[Runner[Any]]]:
     """A runner for each member. They share a journal that is erased afterwards."""
     with TemporaryDirectory(prefix="retinue-demo-") as folder, ExitStack() as stack:
         db = Path(folder, "runs.db")
-        members = (support, front_desk, workshop, newsletter, month_end, payouts, concierge)
+        members = (support, front_desk, workshop, newsletter, month_end, payouts, concierge, checkout, follow_up)
         runners = [stack.enter_context(Runner[Any](member, db=db)) for member in members]
         logging.disable(logging.WARNING)  # the failures are part of the script
         try:
@@ -34,7 +35,7 @@ def demo_runners() -> Iterator[list[Runner[Any]]]:
 
 
 async def _play(db: Path, *runners: Runner[Any]) -> None:
-    desk, front, chat, news, books, bank, helper = runners
+    desk, front, chat, news, books, bank, helper, till, reminder = runners
     await asyncio.gather(
         _two_turns(desk),
         _denied(desk),
@@ -47,6 +48,9 @@ async def _play(db: Path, *runners: Runner[Any]) -> None:
         helper.run_async("Leave parcels with my neighbour at number 12.", user_id="ada"),
         helper.run_async("I prefer email to phone calls.", user_id="ada"),
         _evaluated(db),
+        till.run_async("Order 4902: one desk lamp."),
+        reminder.run_async("Ask about order 4611 next week."),
+        news.schedule_async("monthly-newsletter", "Write the newsletter.", cron="0 9 1 * *", timezone="Europe/London"),
         # The demo's server has no tenant, so it shows these runs only on its usage page.
         news.run_async("Write the newsletter.", tenant="acme"),
         chat.run_async("Find a slogan.", tenant="globex"),

@@ -1,6 +1,7 @@
 """Members that talk to customers: a nested team, and a handoff."""
 
 import asyncio
+from datetime import timedelta
 
 from retinue import Agent, Handoff, ModelRequest, Team, ask_user, tool
 from retinue.demo.actor import LARGE, SMALL, Actor, Line, use
@@ -13,7 +14,7 @@ async def list_charges(order: str) -> list[dict[str, object]]:
     return [{"charge": "ch_91f2", "amount": 129.0}, {"charge": "ch_91f7", "amount": 129.0}]
 
 
-@tool(requires_approval=True)
+@tool(requires_approval=True, expires=timedelta(days=2))
 async def refund(charge: str, amount: float, reason: str) -> str:
     """Refund a charge."""
     await asyncio.sleep(0.1)

@@ -9,6 +9,7 @@ import { InboxPage } from "../pages/inbox.js";
 import { MemoriesPage } from "../pages/memories.js";
 import { RunPage } from "../pages/run.js";
 import { RunsPage } from "../pages/runs.js";
+import { SchedulesPage } from "../pages/schedules.js";
 import { StartPage } from "../pages/start.js";
 import { UsagePage } from "../pages/usage.js";
 
@@ -22,6 +23,7 @@ export function places() {
     { page: "sessions", item: ConversationPage },
     { page: "forks", item: ForkPage },
     { page: "usage", label: "Usage", icon: "chart", list: UsagePage },
+    { page: "schedules", label: server.admin && "Schedules", icon: "clock", list: SchedulesPage },
     { page: "memories", label: "Memories", icon: "memory", list: MemoriesPage },
     { page: "evaluations", label: server.admin && "Evaluations", icon: "check", list: EvaluationsPage, item: EvaluationPage },
     { page: "comparison", list: ComparisonPage },

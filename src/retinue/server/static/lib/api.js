@@ -51,10 +51,11 @@ export function query(values) {
 
 const read = async (response) => parse(await response.text().catch(unreachable));
 export const get = (path, values = {}, signal) => request(path + query(values), { signal }).then(read);
-// Even a request that failed may have changed something, if only its response was lost.
-export const post = (path, body = {}) => request(path, { method: "POST", body }).then(read).finally(announceChange);
 export const getFile = (path) => request(path).then((response) => response.blob());
-export const patch = (path, body) => request(path, { method: "PATCH", body }).then(read).finally(announceChange);
+
+// Even a request that failed may have changed something, if only its response was lost.
+const writer = (method) => (path, body = {}) => request(path, { method, body }).then(read).finally(announceChange);
+export const [post, put, patch] = ["POST", "PUT", "PATCH"].map(writer);
 export const remove = (path) => request(path, { method: "DELETE" }).finally(announceChange);
 
 /** Only a stored event has an id. The others, such as pieces of text, are not sent again. */

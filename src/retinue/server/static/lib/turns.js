@@ -24,7 +24,8 @@ export async function startOnce(purpose, start) {
 
 function startRun(member, text, runId, sessionId) {
   const input = member.input_schema ? parseTyped(text) : text;
-  return post("v1/runs", { input, member: member.name, run_id: runId, session_id: sessionId });
+  // Without `reply: false`, the server would take it as the answer to a question that the session has open.
+  return post("v1/runs", { input, member: member.name, run_id: runId, session_id: sessionId, reply: false });
 }
 
 export const startConversation = (member, text) =>
@@ -34,9 +35,8 @@ const WAITING = "This conversation is waiting for something else, so your messag
 
 export const continueConversation = (member, sessionId, text) =>
   startOnce([sessionId, text], async (runId) => {
-    // The page may be seconds out of date, and a new run would be taken as the answer to an open question.
+    // The page may be seconds out of date.
     const { runs } = await get("v1/runs", { session_id: sessionId, user_id: server.user_id, limit: 10 });
-    if (runs.some((run) => run.status === "paused")) throw new Error(WAITING);
     const working = runs.findLast(isLive);
     if (working) return sendToRun(working, text);
     return startRun(member, text, runId, sessionId).catch(reworded({ busy: WAITING }));

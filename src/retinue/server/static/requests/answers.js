@@ -11,5 +11,7 @@ export async function sendAnswer(asker, request, answer) {
   // The page may be out of date, and repeating someone else's answer would also resume a run that has since failed.
   const run = await findRun(asker);
   if (!run || !(isLive(run) || isPending(run, request))) throw new Error(CLOSED);
-  await post(runPath(run, "/resume"), { answers: { [request.id]: answer } }).catch(reworded({ busy: CLOSED }));
+  // The key makes a second try count once.
+  if (request.kind === "signal") return post(runPath(run, "/signals"), { name: request.name, value: answer, key: request.id });
+  return post(runPath(run, "/resume"), { answers: { [request.id]: answer } }).catch(reworded({ busy: CLOSED }));
 }

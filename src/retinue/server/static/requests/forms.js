@@ -45,25 +45,35 @@ function Question({ draft, locked, off, answer }) {
     </div>`;
 }
 
+/** A field for text or JSON, and the button that sends it. */
+function ValueField({ label, verb, draft, locked, off, optional, onSend }) {
+  const [text] = draft;
+  const [isJson, setJson] = useState(false);
+  const ready = optional || text.trim();
+  const send = () => ready && onSend(() => (isJson ? parseTyped(text) : text || null));
+  return html`
+    <div class="controls">
+      <${Field} label=${label} draft=${draft} locked=${locked} onEnter=${() => text && send()} />
+      <label><input type="checkbox" checked=${isJson} onChange=${(event) => setJson(event.target.checked)} /> JSON</label>
+      <${Button} off=${off || !ready} class="primary" onPress=${send}>${verb}<//>
+    </div>`;
+}
+
+const Signal = (form) => html`<${ValueField} ...${form} label="Its value, if it has one" verb="Send the signal" optional onSend=${(read) => form.answer("sent", read)} />`;
+
 /** A request with a `question` is from a fork, in which no tool can run. */
 function InDoubt({ request, draft, locked, off, answer }) {
-  const [result] = draft;
-  const [isJson, setJson] = useState(false);
-  const send = () => result.trim() && answer("answered", () => ({ outcome: isJson ? parseTyped(result) : result }));
+  const send = (read) => answer("answered", () => ({ outcome: read() }));
   const runAgain = async () => {
     const body = html`<p>If the first call did take effect, its effect will happen twice.</p>`;
     if (await confirm({ title: `Run ${request.tool} again?`, body, yes: "Run it again", no: "Go back" })) answer("run again", () => true);
   };
   return html`
-    <div class="controls">
-      <${Field} label="The result that it had" draft=${draft} locked=${locked} onEnter=${send} />
-      <label><input type="checkbox" checked=${isJson} onChange=${(event) => setJson(event.target.checked)} /> JSON</label>
-      <${Button} off=${off || !result.trim()} class="primary" onPress=${send}>Use this result<//>
-    </div>
+    <${ValueField} ...${{ draft, locked, off }} label="The result that it had" verb="Use this result" onSend=${send} />
     <div class="controls">
       <${Button} off=${off} onPress=${() => answer("left unknown", () => false)}>Leave unknown<//>
       ${!request.question && html`<${Button} off=${off} onPress=${runAgain}>Run again…<//>`}
     </div>`;
 }
 
-export const FORMS = { approval: Approval, question: Question, in_doubt: InDoubt };
+export const FORMS = { approval: Approval, question: Question, in_doubt: InDoubt, signal: Signal };

@@ -25,6 +25,7 @@ function measures(node, attempt, usage, now) {
     node.status && [node.type === "request" ? "Waited" : "Time", duration(node.elapsed(now))],
     node.provider && ["Provider", node.provider],
     node.request?.approvers.length > 0 && ["Approvers", node.request.approvers.join(", ")],
+    node.request?.until && [node.request.kind === "timer" ? "Until" : "Expires", moment(node.request.until)],
     attempt.answer?.by && ["Answered by", attempt.answer.by],
     usage.total_tokens > 0 && ["Tokens", `${count(usage.input_tokens)} in · ${count(usage.output_tokens)} out`],
     usage.cached_tokens > 0 && ["Cached", count(usage.cached_tokens)],
@@ -76,7 +77,7 @@ export function Detail({ run, trace, node, number, now, open }) {
       ${node.request?.kind !== "question" && html`<${Values} title=${node.changed ? "Arguments, as the approver changed them" : "Arguments"} values=${node.arguments} />`}
       <${Values} title="Approved with these instead" values=${attempt.answer?.arguments} />
       <${Value} title="Result" value=${attempt.result} />
-      <${Value} title="Answer" value=${attempt.answer?.value} />
+      <${Value} title=${node.request?.kind === "signal" ? "Value" : "Answer"} value=${attempt.answer?.value} />
       <${Value} title="Content" value=${node.value} />
       ${attempt.files?.length > 0 && html`<${Section} title="Files"><${Files} files=${attempt.files} /><//>`}
       ${node.type === "model" && html`

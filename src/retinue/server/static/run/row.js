@@ -19,7 +19,7 @@ function summary(node) {
   if (node.type === "model") return gist(text) || (toolCalls ?? []).map((call) => call.name).join(", ");
   if (node.request?.kind === "question") return gist(node.request.question);
   const values = Object.entries(node.arguments ?? {});
-  if (!values.length || node.status === "error") return gist(node.value ?? result);
+  if (!values.length || node.status === "error") return gist(node.value ?? result ?? node.last.answer?.value);
   // Isolated, or Hebrew or Arabic in one argument would change the order of the next.
   return values.slice(0, 8).map(([name, value], index) => html`${index > 0 && ", "}<bdi>${name}</bdi>: <bdi>${exact(gist(value))}</bdi>`);
 }

@@ -77,6 +77,10 @@ export class Trace {
         return this.#note(run, event, "note", { name: "usage added" }, { usage: event.usage });
       case "history_condensed":
         return this.#note(run, event, "note", { name: "history condensed", value: event.summary });
+      case "history_shortened": {
+        const what = event.characters ? `cut to ${event.characters} characters` : "replaced by stubs";
+        return this.#note(run, event, "note", { name: "history shortened", value: `Messages ${what}: ${event.handles.join(", ")}` });
+      }
       case "failure_contained":
         return this.#note(run, event, "alert", { name: `failure contained (${event.action})` }, { error: event.error });
     }
@@ -162,7 +166,7 @@ export class Trace {
   #ask(run, event) {
     const { request } = event;
     if (this.#requests.has(request.id)) return;
-    const name = { approval: `approve ${request.tool}`, in_doubt: `${request.tool} in doubt` }[request.kind] ?? request.kind;
+    const name = { approval: `approve ${request.tool}`, in_doubt: `${request.tool} in doubt`, signal: `signal ${request.name}` }[request.kind] ?? request.kind;
     const node = this.#node(enclosing(run, event.step), event, "request", { name, request, arguments: request.arguments });
     node.open(event, { status: "paused" });
     this.#requests.set(request.id, node);
@@ -171,9 +175,16 @@ export class Trace {
 
   #answer(event) {
     const node = this.#requests.get(event.request_id);
-    const decided = node?.request.kind === "in_doubt" ? ["run again", "left unknown"] : ["approved", "denied"];
-    node?.close(event, event.approved == null ? "answered" : decided[event.approved ? 0 : 1], { answer: event });
+    node?.close(event, statusAfter(node.request, event), { answer: event });
   }
+}
+
+function statusAfter({ kind }, { approved, expired }) {
+  if (kind === "timer") return "completed";
+  if (expired) return "expired";
+  if (approved === null) return kind === "signal" ? "received" : "answered";
+  if (kind === "in_doubt") return approved ? "run again" : "left unknown";
+  return approved ? "approved" : "denied";
 }
 
 const failureKey = (error) => JSON.stringify([error.path, error.message]);

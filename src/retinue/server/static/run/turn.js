@@ -21,8 +21,8 @@ function exchanges(trace, run) {
   return nodes.flatMap((node) => {
     const { request, message, id } = node;
     if (node.type === "handoff" && node.parent === trace.root) return html`<p key=${id} class="aside">${node.source} handed over to ${node.target}</p>`;
-    if (request?.kind === "approval" && node.last.answer) return html`<p key=${id} class="aside"><code>${request.tool}</code> was ${node.status}</p>`;
-    if (request?.kind === "question" && node.last.answer) {
+    if (request?.kind === "approval" && node.last.answer) return html`<p key=${id} class="aside"><code>${request.tool}</code>: ${node.status}</p>`;
+    if (request?.kind === "question" && node.status === "answered") {
       return [html`<${FromMember} key=${id} author=${node.path.at(-1)} text=${request.question} />`, html`<${FromUser} key=${-id} value=${node.last.answer.value} />`];
     }
     if (node.type !== "message") return [];
