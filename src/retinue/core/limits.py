@@ -54,8 +54,11 @@ MAX_ARGUMENT_DEPTH = 150  # validators and JSON readers recurse, and pydantic's 
 
 def size_limit(name: str, layers: Iterable[Mapping[str, float | None]]) -> float:
     """The least that any layer of limits sets. The default holds only if none sets it."""
-    found = [layer[name] or math.inf for layer in layers if name in layer]
-    return min(found) if found else _DEFAULT_SIZES[name]
+    least = None
+    for layer in layers:
+        if name in layer:
+            least = min(layer[name] or math.inf, least or math.inf)
+    return least or _DEFAULT_SIZES[name]
 
 
 def is_number(value: object, *, whole: bool = True, least: float = 0) -> bool:

@@ -7,6 +7,8 @@ from retinue.core.usage import NO_USAGE, Charge, Usage, total
 
 Bounds = dict[str, float | None]
 
+_STOPPED_BY = {"model_calls": ("model_calls", "tokens", "cost"), "tool_calls": ("tool_calls",)}
+
 
 class Tally:
     __slots__ = ("_charges", "_cost", "_unpriced", "model_calls", "tokens", "tool_calls")
@@ -66,8 +68,9 @@ class Budget:
 
     def spent(self, counter: str) -> str | None:
         """The name of a limit that leaves no room for one more of `counter`."""
-        for name in (counter, "tokens", "cost") if counter == "model_calls" else (counter,):
-            if name in self.bounds and getattr(self.tally, name) >= self.bounds[name]:
+        bounds = self.bounds
+        for name in _STOPPED_BY[counter]:
+            if name in bounds and getattr(self.tally, name) >= bounds[name]:
                 return name
         return None
 
@@ -77,4 +80,5 @@ class Budget:
 
 def tree_bounds(root: Bounds, asked: Bounds) -> Bounds:
     """The defaults give way to the run's and the runner's limits, and to those that the root member sets itself."""
-    return {**{name: bound for name, bound in DEFAULT_LIMITS.items() if name not in root}, **asked}
+    defaults = {name: bound for name, bound in DEFAULT_LIMITS.items() if name not in root} if root else DEFAULT_LIMITS
+    return {**defaults, **asked}

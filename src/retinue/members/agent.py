@@ -15,7 +15,7 @@ from retinue.members.agent_loop import CHOICES, AgentLoop, Rules
 from retinue.members.history import History
 from retinue.members.instructions import Instructions, Source
 from retinue.members.outputs import read_partial_output
-from retinue.members.toolbox import ToolLike, as_tool_or_toolset, by_name
+from retinue.members.toolbox import Toolbox, ToolLike, as_tool_or_toolset, by_name
 from retinue.models.choice import ModelChoice
 from retinue.tools.base import Tool
 from retinue.tools.schema import object_schema
@@ -85,7 +85,7 @@ class Agent(Pattern[Answer]):
         self._rules = Rules(
             name=name,
             instructions=template,
-            tools=self._fixed,
+            toolbox=Toolbox(self._fixed, (), read_only=False),
             toolsets=self.toolsets,
             tool_choice=tool_choice,
             output_type=self.output_type,

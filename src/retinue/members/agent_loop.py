@@ -32,7 +32,7 @@ class Rules(Struct, frozen=True, kw_only=True):
 
     name: str
     instructions: Instructions
-    tools: dict[str, Tool]
+    toolbox: Toolbox  # of its own tools
     toolsets: tuple[Toolset, ...]
     tool_choice: str | None
     output_type: Any
@@ -54,11 +54,12 @@ class AgentLoop:
     def __init__(self, rules: Rules, ctx: PatternContext) -> None:
         self.rules, self.ctx = rules, ctx
         self.conversation = conversation = ctx.conversation()
-        self.routes = [spec.name for spec in conversation.routes]
+        routes, read_only = conversation.routes, ctx.read_only
+        self.routes = tuple(spec.name for spec in routes) if routes else ()
         self.toolsets = rules.toolsets
         if conversation.has_frontend and not any(isinstance(toolset, FrontendTools) for toolset in self.toolsets):
             self.toolsets += (FrontendTools(),)
-        self.toolbox = Toolbox(rules.tools, conversation.routes, ctx.read_only)
+        self.toolbox = Toolbox(rules.toolbox.all, routes, read_only) if routes or read_only else rules.toolbox
         self.window = Window(rules.history, ctx)
         self.has_called = self.has_nudged = self.has_passed_on = False
         self.last_round: object = None
@@ -78,7 +79,8 @@ class AgentLoop:
                 read_partial=self.rules.read_partial,
                 on_overflow=self.window.shrink,
             )
-            self.toolbox.add_reader(self.window.reader())  # a replayed call has built no request
+            if ctx.resumed:
+                self._offer_reader()  # a replayed call has built no request
             try:
                 output, mistakes = await self._act_on(reply), 0
             except _Mistake as mistake:
@@ -103,14 +105,18 @@ class AgentLoop:
         from_frontend: list[Tool] = []
         for toolset in self.toolsets:
             (from_frontend if isinstance(toolset, FrontendTools) else found).extend(await tools_of(toolset, ctx))
-        tools = by_name(rules.name, [*rules.tools.values(), *found])
+        tools = by_name(rules.name, [*rules.toolbox.all.values(), *found])
         # The user's application must not take the place of anything that is the agent's own.
         tools |= {tool.name: tool for tool in from_frontend if tool.name not in tools and tool.name not in self.routes}
         self.toolbox = Toolbox(tools, self.conversation.routes, ctx.read_only)
 
+    def _offer_reader(self) -> None:
+        if reader := self.window.reader():
+            self.toolbox = self.toolbox.with_reader(reader)
+
     async def _request(self, ctx: Context) -> ModelRequest:
         rules = self.rules
-        self.toolbox.add_reader(self.window.reader())
+        self._offer_reader()
         instructions = await rules.instructions.render(ctx)
         if self.toolsets or self.conversation.briefing:
             added = [await instructions_of(toolset, ctx) for toolset in self.toolsets]
@@ -121,7 +127,7 @@ class AgentLoop:
             instructions=instructions,
             messages=self.window.messages(),
             tools=self.toolbox.specs if offered else (),
-            tool_choice=self._tool_choice() if offered else None,
+            tool_choice=self._tool_choice() if offered and rules.tool_choice else None,
             output_schema=rules.output_schema.schema if rules.output_schema else None,
         )
 
@@ -150,7 +156,7 @@ class AgentLoop:
         self._watch_for_repeats(reply, [(c.name, c.arguments, r.result) for c, r in zip(calls, results, strict=True)])
         # Even a call that was refused counts, or a model that must call a tool could never say that it failed.
         self.has_called = self.has_called or any(call.name in self.toolbox.offered for call in calls)
-        if all(result.status == "error" for result in results):
+        if results[0].status == "error" and all(result.status == "error" for result in results):
             raise _Mistake(f"its last call, to {results[-1].tool}, got: {results[-1].result}")
         if len(results) == 1 and results[0].tool in self.rules.verbatim and results[0].status == "ok":
             return await self._verbatim(results[0])

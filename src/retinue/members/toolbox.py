@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Iterable, Sequence
+from copy import copy
 from typing import Any
 
 from retinue.core.context import Context
@@ -58,7 +59,10 @@ async def instructions_of(toolset: Toolset, ctx: Context) -> str:
 
 
 class Toolbox:
-    """`offered` leaves out what a read-only agent may not use. `specs` is what the model is told, routes included."""
+    """`offered` leaves out what a read-only agent may not use. `specs` is what the model is told, routes included.
+
+    It is never changed once made, so runs can share it.
+    """
 
     __slots__ = ("all", "offered", "specs")
 
@@ -69,11 +73,14 @@ class Toolbox:
         if renamed := {old: tool for tool in self.offered.values() for old in tool.previous_names}:
             self.offered = renamed | self.offered  # a stored reply, or a model that reads one, may use the old name
 
-    def add_reader(self, reader: Tool | None) -> None:
-        """Offer `read_result` too, unless the agent has a tool of that name."""
-        if reader and reader.name not in self.all:
-            self.all, self.offered = {**self.all, reader.name: reader}, {**self.offered, reader.name: reader}
-            self.specs = (*self.specs, reader.spec)
+    def with_reader(self, reader: Tool) -> "Toolbox":
+        """One that offers `read_result` too, unless the agent has a tool of that name."""
+        if reader.name in self.all:
+            return self
+        other = copy(self)
+        other.all, other.offered = {**self.all, reader.name: reader}, {**self.offered, reader.name: reader}
+        other.specs = (*self.specs, reader.spec)
+        return other
 
     def explain_missing(self, name: str) -> str:
         if name in self.all:

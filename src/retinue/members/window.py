@@ -33,6 +33,14 @@ def _opens_exchange(message: Message) -> bool:
     return message.role == "user" and not message.note
 
 
+def _opening_before(messages: list[Message], end: int, default: int = 0) -> int:
+    """Where the last exchange before `end` opens."""
+    for position in range(end - 1, -1, -1):
+        if _opens_exchange(messages[position]):
+            return position
+    return default
+
+
 def _size(message: Message) -> int:
     calls = sum(len(call.name) + len(as_text(call.arguments)) for call in message.tool_calls)
     return len(message.text) + calls + _FILE_SIZE * len(message.files)
@@ -42,11 +50,10 @@ class Window:
     def __init__(self, history: History | None, ctx: PatternContext) -> None:
         self._history, self._ctx, self._conversation = history, ctx, ctx.conversation()
         messages, last = self._conversation.messages, history.last if history else None
-        starts = (i for i in range(len(messages) - 1, -1, -1) if _opens_exchange(messages[i]))
-        self._task = next(starts, 0)
-        self._first = (
-            0 if last is None else min((i for _, i in zip(range(last), starts, strict=False)), default=self._task)
-        )
+        self._task = _opening_before(messages, len(messages))
+        self._first = 0 if last is None else self._task
+        for _ in range(min(last or 0, self._task)):
+            self._first = _opening_before(messages, self._first, self._first)
         self._turn = self._shortenings = self._summaries = 0  # the last two count within a turn
         self._checked = 0  # how many messages have been held to the `result_limit`
         self._reader: Tool | None = None
@@ -133,7 +140,7 @@ class Window:
 
     def _latest(self) -> int:
         messages = self._conversation.messages
-        return next((i for i in range(len(messages) - 1, -1, -1) if _opens_exchange(messages[i])), 0)
+        return _opening_before(messages, len(messages))
 
     def _shorten(self, positions: Iterable[int], characters: int, *, overflow: bool = False) -> bool:
         messages, shown = self._conversation.messages, self._conversation.shown

@@ -10,7 +10,7 @@ from urllib.parse import SplitResult, parse_qsl, unquote
 from msgspec.structs import replace
 
 from retinue.core.errors import ConfigError, ModelError
-from retinue.core.messages import ModelRequest, ModelResponse
+from retinue.core.messages import ModelRequest, ModelResponse, ToolSpec
 from retinue.models.address import find_key, find_url, provider_at, remote_host
 from retinue.models.base import Deltas, Model
 from retinue.models.calling import LONGEST_WAIT
@@ -51,6 +51,7 @@ class HostedModel(Model):
         self._gate = Gate(settings.max_concurrency) if settings.max_concurrency else None
         self._routes: dict[bool, Route] = {}
         self._refused_schemas: tuple[dict[str, Any], ...] = ()
+        self._fitting_tools: tuple[ToolSpec, ...] = ()  # the last whose names all fitted
         self._codec_class().check(kind, self._family, settings)
 
     def __repr__(self) -> str:
@@ -87,7 +88,9 @@ class HostedModel(Model):
 
     async def complete(self, request: ModelRequest, deltas: Deltas | None) -> ModelResponse:
         rules = self._codec.name_rules
-        sent = with_sent_names(request, rules)
+        sent = request if request.tools is self._fitting_tools else with_sent_names(request, rules)
+        if sent is request:
+            self._fitting_tools = tuple(request.tools)
         if self._gate is None:
             response = await self._negotiate(sent, deltas)
         else:

@@ -1,9 +1,10 @@
 """What `replay` and `crash_test` share: finding a step in another run, and a runner's twin that works in memory."""
 
 import asyncio
-import dataclasses
 from collections.abc import Awaitable, Callable
 from typing import Any
+
+from msgspec.structs import replace
 
 from retinue.core.context import current_step
 from retinue.core.messages import ModelRequest, ModelResponse
@@ -61,7 +62,7 @@ class StandIn(Model):
 def twin(runner: Runner[Any], store: Store, plugin: Plugin) -> Runner[Any]:
     """A runner with the same member and rules, and nothing else in common."""
     service = service_of(runner)
-    settings = dataclasses.replace(service.settings, plugins=[lambda: plugin], in_doubt="pause", quota=None)
+    settings = replace(service.settings, plugins=[lambda: plugin], in_doubt="pause", quota=None)
     other: Runner[Any] = Runner()
     other._service = RunService(service.require_member(), settings, store)
     return other

@@ -6,6 +6,7 @@ import inspect
 import types
 import weakref
 from collections.abc import Callable
+from types import FunctionType
 from typing import Unpack, overload
 
 from retinue.core.errors import ConfigError
@@ -102,6 +103,8 @@ def _method_tool(function: Function, options: ToolOptions, *, of_class: bool) ->
 
 
 def is_async(function: Function) -> bool:
+    if type(function) is FunctionType and function.__code__.co_flags & inspect.CO_COROUTINE:
+        return True  # the usual case, and asked at every call
     return inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(innermost(function))
 
 

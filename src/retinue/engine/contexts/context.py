@@ -1,7 +1,6 @@
 """The `ctx` of tools, hooks and workflows. `retinue.Context` says what each of its names means."""
 
 import asyncio
-import hashlib
 from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any
@@ -115,7 +114,9 @@ class StepContext:
     def idempotency_key(self) -> str:
         created = self._step.execution.row.created  # the id of a deleted run may be used again
         run = key_of(self.run_id, self.tenant)
-        return hashlib.blake2b(dumps([run, created, self._step.key]), digest_size=16).hexdigest()
+        from hashlib import blake2b
+
+        return blake2b(dumps([run, created, self._step.key]), digest_size=16).hexdigest()
 
     @property
     def resumed(self) -> bool:
@@ -203,7 +204,8 @@ class StepContext:
 
         calling = partial(ModelCaller(Conversation(), "other").call_model, parent, segment, build, choice, None, None)
         try:
-            return (await take_steps(parent, [segment], calling)).response
+            reply: ModelResponse = (await take_steps(parent, [segment], calling)).event.response
+            return reply
         except RunError as error:
             note_raised(parent, segment, error)
             raise

@@ -197,13 +197,14 @@ class RunConversation:
         parent = self._step.innermost()  # the call may be part of a decision
         while True:
             try:
-                reply = await self._callers[purpose].call_model(parent, segment, build, model, is_routing, read_partial)
+                done = await self._callers[purpose].call_model(parent, segment, build, model, is_routing, read_partial)
             except RunError as error:
                 if not (on_overflow and is_overflow(error) and await on_overflow()):
                     raise
                 if parent.recorded:  # or the stored failure would be raised again
                     parent.execution.journal.index().find(parent.frame.run_id, parent.child_key(segment)).reopen()
             else:
+                reply: e.ModelCallCompletedEvent = done.event
                 self._log.apply(reply)
                 return reply
 

@@ -4,7 +4,7 @@ import re
 
 from retinue.core.errors import ConfigError
 
-_NAME = re.compile(r"~?[\w.:-]+")
+_NAME = r"~?[\w.:-]+"
 
 
 class StepNames:
@@ -17,7 +17,7 @@ class StepNames:
         self._used: set[str] = set()
 
     def claim(self, name: str) -> str:
-        if not (isinstance(name, str) and _NAME.fullmatch(name)):
+        if not (isinstance(name, str) and (name.isalnum() or re.fullmatch(_NAME, name))):
             raise ConfigError(f"{self._owner}: step={name!r} must be made of letters, digits and the signs _ . : -")
         if name in self._used:
             raise ConfigError(f"{self._owner} names two steps {name!r}. Give each its own name, or leave step= out.")

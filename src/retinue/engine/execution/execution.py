@@ -4,8 +4,9 @@ import asyncio
 import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
 from typing import Any, Literal, NoReturn, Protocol
+
+from msgspec import Struct, field
 
 from retinue.core.context import Context
 from retinue.core.errors import RunError, StoreError
@@ -31,6 +32,7 @@ from retinue.engine.tasks import THREAD_GRACE
 from retinue.models.base import Model
 from retinue.stores.base import Lease, Store, taken_over
 
+_ENDINGS = frozenset(RUN_ENDINGS)
 _making_state = threading.Lock()
 _SLOW_COMMIT = 1.0  # seconds; well under the silence after which an owner loses its runs
 
@@ -47,13 +49,20 @@ class Reader(Protocol):
     async def room(self) -> None: ...
 
 
-@dataclass(frozen=True, kw_only=True)
-class Environment:
+class Audience(Protocol):
+    """A runner's subscribers."""
+
+    @property
+    def current(self) -> Sequence[object]: ...
+
+
+class Environment(Struct, frozen=True, kw_only=True):
     """What a runner gives to each of its executions."""
 
     settings: Settings
     store: Store
-    publish: Callable[[Event], None]  # to the runner's subscribers
+    subscribers: Audience
+    publish: Callable[[Event], None]  # to them
     # Steps hand a `ctx` to users' code, and a `ctx` takes steps. These keep that from being a circle of imports.
     make_context: Callable[[Any], Context]
     make_pattern_context: Callable[[Any], PatternContext]
@@ -96,7 +105,8 @@ class Execution:
         self.task, self.loop, self.on_root = task, task.get_loop(), on_root
         self.reader, self.has_followers = reader, has_followers  # followers get their deltas through the store
         self.listeners = (reader.put, environment.publish) if reader else (environment.publish,)
-        self.plugins: Sequence[plugins.Plugin] = [make() for make in (*plugins.installed, *settings.plugins)] or ()
+        makers = (*plugins.installed, *settings.plugins)
+        self.plugins: Sequence[plugins.Plugin] = [make() for make in makers] if makers else ()
         self.journal = Journal(lease, records, self.abort)
         self.recording = None if request.recording is None else Recording(request.recording, records)
         self.replay = NO_REPLAY
@@ -142,9 +152,9 @@ class Execution:
                     plugin.observe(event, request)
                 except Exception:
                     log.exception("An observer raised.")
-            if event.parent_run_id is None and isinstance(event, RUN_ENDINGS):
+            if type(event) in _ENDINGS and event.parent_run_id is None:
                 self.last_event = event
-            else:
+            elif self.reader or self.environment.subscribers.current:
                 event = shown or detached(event)
                 for listener in self.listeners:
                     listener(event)
@@ -155,9 +165,10 @@ class Execution:
         began = time.time()  # not the monotonic clock, which stands still while a machine is suspended
         if self.reader and self.reader.full:
             await self.reader.room()
-        await self.journal.commit()
-        if self.journal.error:
-            await self.halt(self.journal.error)
+        if not (journal := self.journal).push():
+            await journal.commit()
+        if journal.error:
+            await self.halt(journal.error)
         if time.time() - began > _SLOW_COMMIT:
             await self._confirm_ownership()
 

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable
+from itertools import starmap
 
 from retinue.core.errors import RetinueError
 from retinue.core.usage import Charge, Usage
@@ -15,7 +16,18 @@ CRASH_GAP = 1_000_000
 
 
 class Journal:
-    __slots__ = ("_charges", "_index", "_last", "_lease", "_on_error", "_pending", "_timer", "error", "records", "seq")
+    __slots__ = (
+        "_charges",
+        "_index",
+        "_last",
+        "_lease",
+        "_on_error",
+        "_pending",
+        "_will_push",
+        "error",
+        "records",
+        "seq",
+    )
 
     def __init__(self, lease: Lease, records: list[Record], on_error: Callable[[BaseException], None]) -> None:
         self.records = records
@@ -25,7 +37,7 @@ class Journal:
         self._on_error = on_error
         self._pending: list[tuple[Record, tuple[Charge, ...]]] = []
         self._charges: tuple[Charge, ...] = ()
-        self._timer: asyncio.Handle | None = None
+        self._will_push = False  # on the loop's next turn
         self._last: asyncio.Future[None] | None = None
         self._index: Index | None = None
 
@@ -46,23 +58,29 @@ class Journal:
     def relay(self, record: Record, charges: tuple[Charge, ...] = ()) -> None:
         """Queue a record. It is written on the loop's next turn, unless someone commits sooner."""
         self._pending.append((record, charges))
-        if self._timer is None:
-            self._timer = asyncio.get_running_loop().call_soon(self.push)
+        if not self._will_push:
+            self._will_push = True
+            asyncio.get_running_loop().call_soon(self._push_the_rest)
+
+    def _push_the_rest(self) -> None:
+        self._will_push = False
+        if self._pending:
+            self.push()
 
     def take(self) -> list[Entry]:
-        if self._timer:
-            self._timer.cancel()
-        pending, self._pending, self._timer = self._pending, [], None
-        return [encode(record, charges) for record, charges in pending]
+        pending, self._pending = self._pending, []
+        return list(starmap(encode, pending))
 
-    def push(self) -> None:
-        if (entries := self.take()) and not self.error:
+    def push(self) -> bool:
+        """Hand the queued records to the store. Returns True if there is no write to wait for."""
+        if self._pending and (entries := self.take()) and not self.error:
             try:
                 self._last = self._lease.append(entries)
             except RetinueError as error:
                 self._fail(error)
             if self._last is not None:
                 self._last.add_done_callback(self._written)
+        return self._last is None
 
     async def commit(self) -> None:
         """Wait until every record so far is durable, or `error` is set."""

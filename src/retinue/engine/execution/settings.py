@@ -2,8 +2,9 @@
 
 import os
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any, Protocol, TypeGuard
+
+from msgspec import Struct
 
 from retinue.core.context import Callee, Output
 from retinue.core.errors import ConfigError
@@ -69,8 +70,7 @@ class Models:
         return self._resolved[model]
 
 
-@dataclass(frozen=True, kw_only=True)
-class Settings:
+class Settings(Struct, frozen=True, kw_only=True):
     """A runner's rules."""
 
     models: Models

@@ -89,7 +89,7 @@ class Conversation:
                 )
                 if len(self._results) == len(self._calls):
                     self.close()
-            case e.ModelCallCompletedEvent(purpose="reply"):
+            case e.ModelCallCompletedEvent() if event.purpose == "reply":
                 self._apply_reply(event)
             case e.MessageEvent():
                 self.add(event.message)
@@ -137,7 +137,10 @@ class Conversation:
 
     def _apply_reply(self, event: e.ModelCallCompletedEvent) -> None:
         response = event.response
-        calls = {keys.tool_call(event.step, i): c for i, c in enumerate(response.tool_calls) if i not in event.routing}
+        calls = {}
+        for position, call in enumerate(response.tool_calls):
+            if position not in event.routing:
+                calls[keys.tool_call(event.step, position)] = call
         self.route = response.tool_calls[event.routing[0]] if event.routing else None
         self.tokens = response.usage.total_tokens
         if calls or response.text.strip():

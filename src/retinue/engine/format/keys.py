@@ -35,7 +35,7 @@ UNRECORDED = "~unrecorded"  # the request for its result, in a run on recorded t
 # A resume runs "after" hooks without the code before them, so their steps are numbered apart, with this suffix.
 AFTER_HOOKS = "_after"
 
-_FROM_CODE = re.compile(rf"[csqzr][0-9a-f]{{12}}({AFTER_HOOKS})?\.\d+(@\w+)?")
+_FROM_CODE = rf"[csqzr][0-9a-f]{{12}}({AFTER_HOOKS})?\.\d+(@\w+)?"
 
 
 def call_identity(member: str, key: str | None, input: object) -> str:
@@ -73,7 +73,7 @@ def identity_of(key: str) -> str:
 
 def has_identity(segment: str) -> bool:
     """Whether a segment is that of a call, a step, a question, a timer or a signal that code did not name."""
-    return bool(_FROM_CODE.fullmatch(segment))
+    return bool(re.fullmatch(_FROM_CODE, segment))
 
 
 def with_branch(segment: str, branch: str) -> str:

@@ -18,11 +18,10 @@ class Offer(Struct, omit_defaults=True, gc=False):
     output_schema: dict[str, Any] | None = None
 
 
-class Offers:
+class Offers(Struct, gc=False):
     """The offers of one path and purpose, in one attempt at a run."""
 
-    def __init__(self) -> None:
-        self._last: Offer | None = None
+    _last: Offer | None = None
 
     def change(self, request: ModelRequest) -> Offer | None:
         """What to store for this request, or None if the last offer still holds."""

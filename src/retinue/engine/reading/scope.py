@@ -1,12 +1,12 @@
 """Whose runs a call may find."""
 
-from typing import NamedTuple
+from msgspec import Struct
 
 from retinue.core.errors import ConfigError
 from retinue.engine.options import as_id, as_tenant
 
 
-class Scope(NamedTuple):
+class Scope(Struct, frozen=True):
     """One tenant's runs, or with no tenant those that have none. With a `user_id`, only that user's among them."""
 
     tenant: str | None

@@ -188,7 +188,8 @@ class Attempt:
         if ending:
             with self._lock:
                 self._takes_messages = False
-        self._journal_messages()
+        if self._sent:
+            self._journal_messages()
 
     def listen(self, lease: Lease) -> None:
         """Take the cancels and messages that other processes leave in the store."""
@@ -322,7 +323,7 @@ class Attempt:
             self.publish(last)
         if fatal:
             raise fatal
-        raised = _contained_errors(execution) | ({-1: failure} if failure else {})
+        raised = (_contained_errors(execution) if execution.errors else {}) | ({-1: failure} if failure else {})
         ended = replace(
             row, status=status, alive=False, closed=ending.close, updated=last.time if last else row.updated
         )
@@ -331,6 +332,5 @@ class Attempt:
 
 def _contained_errors(execution: Execution) -> dict[int, RunError]:
     """The exceptions that this attempt contained, by their position among all that the run has contained."""
-    records = execution.journal.records if execution.errors else ()
-    seqs = [record.event.seq for record in records if type(record.event) is e.FailureContainedEvent]
+    seqs = [record.event.seq for record in execution.journal.records if type(record.event) is e.FailureContainedEvent]
     return {position: execution.errors[seq] for position, seq in enumerate(seqs) if seq in execution.errors}

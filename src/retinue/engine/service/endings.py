@@ -2,7 +2,7 @@
 
 import contextlib
 import time
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from retinue.core import events as e
@@ -23,6 +23,7 @@ from retinue.stores.base import Ending, Lease, RunRow, Status, Waits
 
 # A session's state is copied into each run's outcome only while it is this small, or storage would grow as a square.
 SMALL_STATE = 1024
+_IN_OUTCOME = frozenset({e.FailureContainedEvent, e.ModelCallCompletedEvent, e.HandoffEvent})
 WAKE_TOPIC = "wake"  # on the hub: a run may be due sooner than was known
 
 
@@ -32,7 +33,8 @@ def ending_of(
     outcome, turn = RunOutcome(turn=session.turns), TurnData()
     citing: list[ModelResponse] = []
     for record in records:
-        event = record.event
+        if type(event := record.event) not in _IN_OUTCOME:
+            continue
         if type(event) is e.FailureContainedEvent:
             outcome.errors.append(event.error)
         elif type(event) is e.ModelCallCompletedEvent and event.response.citations and record.role == "public":
@@ -126,15 +128,19 @@ async def close_run(
     return await reader.latest_result(row)
 
 
-@contextlib.asynccontextmanager
-async def holding(lease: Lease) -> AsyncIterator[None]:
+class holding:
     """Use a lease inside this, so that a failure gives the run back. A leaked lease blocks its session until exit."""
-    try:
-        yield
-    except BaseException:
-        with contextlib.suppress(RetinueError):
-            await give_back(lease)
-        raise
+
+    def __init__(self, lease: Lease) -> None:
+        self._lease = lease
+
+    async def __aenter__(self) -> None:
+        pass
+
+    async def __aexit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        if kind is not None:
+            with contextlib.suppress(RetinueError):
+                await give_back(self._lease)
 
 
 async def give_back(lease: Lease) -> None:

@@ -5,6 +5,8 @@ from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
+from msgspec.structs import replace
+
 from retinue.core.errors import ConfigError, ReplayError, RunError
 from retinue.core.jsonio import dumps
 from retinue.engine.execution.plugins import Plugin
@@ -54,7 +56,7 @@ async def check_open_runs(service: RunService, dependencies: Mapping[str, Any]) 
 
 def checker_of(service: RunService) -> RunService:
     """A service for the same member, in memory, whose attempts stop where their replay ends. Close it after use."""
-    settings = dataclasses.replace(service.settings, plugins=[_ReplayOnly], quota=None)
+    settings = replace(service.settings, plugins=[_ReplayOnly], quota=None)
     return RunService(service.require_member(), settings, MemoryStore())
 
 

@@ -47,6 +47,7 @@ class RunService:
         self._environment = Environment(
             settings=settings,
             store=store,
+            subscribers=self.subscribers,
             publish=self.subscribers.put,
             make_context=StepContext,
             make_pattern_context=RunContext,

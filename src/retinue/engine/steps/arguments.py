@@ -15,8 +15,8 @@ from retinue.tools.callables import unbound
 # A workflow may pass each step all that it has so far, and storing that whole would grow as a square.
 PREVIEW_CHARACTERS = 1000
 
-_SECRET_NAME = re.compile(r"(?i)(key|token|secret|passw(or)?d|credentials?|auth(orization)?|headers|cookies?)s?$")
-_URL_PASSWORD = re.compile(r"(://[^/:@\s]*:)[^/@\s]+@")
+_SECRET_NAME = r"(?i)(key|token|secret|passw(or)?d|credentials?|auth(orization)?|headers|cookies?)s?$"
+_URL_PASSWORD = r"(://[^/:@\s]*:)[^/@\s]+@"
 _SHORTEST_SECRET = 8  # shorter text would match by chance
 _HIDDEN, _MORE = "<hidden>", "…"
 
@@ -55,7 +55,7 @@ def _secrets(step: Step) -> Iterator[tuple[str, str]]:
         yield from ((text, f"<{name}>") for text in (value, *fields.values()) if type(text) is str)
     known = step.execution.done_once
     if _secrets not in known:
-        known[_secrets] = [(os.environ[name], _HIDDEN) for name in os.environ if _SECRET_NAME.search(name)]
+        known[_secrets] = [(os.environ[name], _HIDDEN) for name in os.environ if re.search(_SECRET_NAME, name)]
     yield from known[_secrets]
 
 
@@ -78,7 +78,7 @@ class _Redactor:
         self._room -= 8
         if id(value) in self._names:
             return f"<{self._names[id(value)]}>"
-        if _SECRET_NAME.search(name):
+        if re.search(_SECRET_NAME, name):
             return _HIDDEN
         if isinstance(value, str):
             return self._text(to_json(value))
@@ -103,6 +103,6 @@ class _Redactor:
     def _text(self, text: str) -> str:
         for secret, stand_in in self._secrets:
             text = text.replace(secret, stand_in)
-        text = _URL_PASSWORD.sub(rf"\1{_HIDDEN}@", text)
+        text = re.sub(_URL_PASSWORD, rf"\1{_HIDDEN}@", text)
         room, self._room = max(self._room, 40), self._room - len(text)
         return text if len(text) <= room else text[: int(room)] + _MORE

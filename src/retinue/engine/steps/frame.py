@@ -1,16 +1,17 @@
 """What is in force during one member's run: its model, hooks, error policy, budgets and dependencies."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from types import MappingProxyType
 from typing import Any, Literal, TypeVar
+
+from msgspec import Struct
 
 from retinue.core.errors import LimitError, RunError
 from retinue.core.hooks import HookChain
 from retinue.core.limits import RAISE, ErrorPolicy
 from retinue.core.messages import Message, ToolSpec
 from retinue.core.usage import Usage
-from retinue.engine.budget import Budget, Tally, tree_bounds
+from retinue.engine.budget import Bounds, Budget, Tally, tree_bounds
 from retinue.engine.execution.execution import Execution
 from retinue.engine.execution.settings import Runnable
 from retinue.engine.format.conversation import Conversation
@@ -24,8 +25,7 @@ _NO_DEPENDENCIES: Mapping[str, Any] = MappingProxyType({})
 _NO_MESSAGE = Message("user")
 
 
-@dataclass(frozen=True)
-class Join:
+class Join(Struct, frozen=True):
     """How a member takes part in its parent's conversation: it "shares" all of it, or "hears" what was said aloud."""
 
     how: Literal["shares", "hears"]
@@ -91,6 +91,9 @@ class RunFrame:
         if member._bounds:
             self.own_budgets += (Budget(repr(member.name), member._bounds, self.tally, depth),)
         self.budgets: tuple[Budget, ...] = parent.budgets + self.own_budgets if parent else self.own_budgets
+        self.size_layers: tuple[Bounds, ...] = parent.size_layers if parent else (execution.bounds,)  # see `size_limit`
+        if member._bounds:
+            self.size_layers += (member._bounds,)
         self.has_concurrency_limit = self.has_cost_limit = False
         for budget in self.budgets:
             self.has_concurrency_limit |= budget.slots is not None

@@ -36,6 +36,8 @@ async def restored(step: Step, data: Any, shape: Any, annotation: Any = None) ->
 
 async def call_function(step: Step, function: Callable[..., Any], args: Any, timeout: float | None = None) -> Any:
     """Call the function of a tool or of a `ctx.step`: a coroutine function here, and any other in a thread."""
+    if not (timeout or step.execution.plugins):
+        return await _call(step, function, args)
     call = partial(_call_in_time, step, function, args, timeout) if timeout else partial(_call, step, function, args)
     for plugin in step.execution.plugins:
         call = partial(plugin.call_function, step, call)

@@ -1,9 +1,9 @@
 """A member's run. Every member, at any depth and by any entry point, runs through `execute_run`."""
 
 import asyncio
-import dataclasses
 from collections.abc import Iterator
 from functools import partial
+from operator import attrgetter
 from typing import Any
 
 from msgspec.structs import replace
@@ -31,6 +31,7 @@ from retinue.engine.steps.step import Step
 from retinue.tools.toolset import Toolset
 
 _LEVELS_PER_STACK = 4 * LEVELS_PER_TASK  # for members that call each other with no `gather` in between
+_breach_of = attrgetter("breach")
 
 
 async def run_member(
@@ -164,7 +165,7 @@ async def _act(step: Step, data: Any, shape: Any) -> Any:
     if frame.hooks.after_run:
         changed = await decide(step, keys.AFTER_RUN, "after_run", partial(_through, frame.hooks.after_run, output))
         output = output if changed is None else changed
-    if step.stopped or execution.stopping or any(budget.breach for budget in frame.own_budgets):
+    if step.stopped or execution.stopping or any(map(_breach_of, frame.own_budgets)):
         step.raise_if_stopped()
     return output
 
@@ -218,7 +219,7 @@ async def _read_input(step: Step, data: Any, shape: Any, *, replacing: bool = Fa
         return frame.input_message.text
     *before, frame.input_message = opening(data, shape)
     if frame.join:
-        frame.join = dataclasses.replace(frame.join, conversation=frame.join.conversation.copy())
+        frame.join = replace(frame.join, conversation=frame.join.conversation.copy())
         frame.join.conversation.replace_latest(frame.input_message)
     elif before:
         frame.earlier = frame.earlier.copy() if frame.earlier else Conversation()

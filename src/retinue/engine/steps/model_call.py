@@ -1,6 +1,11 @@
 """One model call: the choice of model, limits, hooks, streaming, and its place in the journal."""
 
 import os
+from collections.abc import Coroutine
+from functools import partial
+from itertools import repeat
+from operator import attrgetter
+from typing import Any
 
 from msgspec.structs import force_setattr, replace
 
@@ -28,12 +33,15 @@ from retinue.models.calling import get_reply
 from retinue.models.choice import ModelChoice
 
 _FACTS = ("usage", "provider", "model", "failed_models")  # about the call, so a hook's replacement keeps them
+_call_id_of = attrgetter("call_id")
 
 
 async def choose_model(step: Step, choice: ModelChoice | None) -> Model:
     """A function is asked once in each attempt at a member's run."""
     execution, frame = step.execution, step.frame
-    models, name, choice = execution.settings.models, frame.member.name, choice or frame.model
+    if isinstance(choice := choice or frame.model, Model) and not frame.has_cost_limit:
+        return choice
+    models, name = execution.settings.models, frame.member.name
     if choice is None or isinstance(choice, Model | str):
         model = models.get(choice, name)
         if frame.has_cost_limit:  # a pattern may call a model that `check_tree` did not know of
@@ -59,7 +67,7 @@ class ModelCaller:
         self._ids: set[str] = set()  # of the conversation's tool calls
         self._ids_read = 0
 
-    async def call_model(
+    def call_model(
         self,
         parent: Step,
         segment: str,
@@ -67,21 +75,29 @@ class ModelCaller:
         choice: ModelChoice | None,
         is_routing: IsRouting | None,
         read_partial: ReadPartial | None,
-    ) -> e.ModelCallCompletedEvent:
-        async def body(step: Step) -> Record:
+    ) -> Coroutine[Any, Any, Record]:
+        """Gives the record of a ModelCallCompletedEvent."""
+        return perform(parent, segment, partial(self._execute, build, choice, is_routing, read_partial))
+
+    async def _execute(
+        self,
+        build: BuildRequest,
+        choice: ModelChoice | None,
+        is_routing: IsRouting | None,
+        read_partial: ReadPartial | None,
+        step: Step,
+    ) -> Record:
+        if step.recorded:
             await step.wait_for_replay()
-            if step.recorded and step.recorded.draft:
+            if step.recorded.draft:
                 step.execution.state.replay(step.recorded.writes())
                 return await self._conclude(step, step.recorded.draft.event.response, is_routing)
-            model = step.execution.stand_in or await choose_model(step, choice)
-            response = await self._call(step, model, await build(step.context), read_partial)
-            if step.frame.hooks.after_model:  # the reply is paid for, so a hook that raises must not lose it
-                event = step.event(e.ModelCallCompletedEvent, step.key, response=response, purpose=self._purpose)
-                step.finish(Record(event, "draft"))
-            return await self._conclude(step, response, is_routing)
-
-        event: e.ModelCallCompletedEvent = (await perform(parent, segment, body)).event
-        return event
+        model = step.execution.stand_in or await choose_model(step, choice)
+        response = await self._call(step, model, await build(step.context), read_partial)
+        if step.frame.hooks.after_model:  # the reply is paid for, so a hook that raises must not lose it
+            event = step.event(e.ModelCallCompletedEvent, step.key, response=response, purpose=self._purpose)
+            step.finish(Record(event, "draft"))
+        return await self._conclude(step, response, is_routing)
 
     async def _call(
         self, step: Step, model: Model, request: ModelRequest, read_partial: ReadPartial | None
@@ -98,30 +114,28 @@ class ModelCaller:
                 await check_spending(step, execution.quota, model)
             step.raise_if_stopped()
             self._record_start(step, model, request)
-            deltas = DeltaEvents(step) if self._purpose == "reply" else None
-            if deltas and read_partial and (execution.reader or execution.has_followers):
-                deltas = PartialOutputEvents(step, read_partial)
+            deltas = None
+            if self._purpose == "reply" and (execution.reader or execution.has_followers):
+                deltas = PartialOutputEvents(step, read_partial) if read_partial else DeltaEvents(step)
             if response is None:
                 await execution.commit()
-                response = await get_reply(
-                    model, request, deltas if execution.reader or execution.has_followers else None
-                )
-                step.free_slots()
+                response = await get_reply(model, request, deltas)
+                if step.slots:
+                    step.free_slots()
         except BaseException:
             for tally in frame.tallies:
                 tally.model_calls -= 1
             raise
-        if deltas and response.text and not deltas.has_text:
-            deltas.text(response.text)
-        if isinstance(deltas, PartialOutputEvents):
+        if response.text and self._purpose == "reply" and not (deltas and deltas.has_text):
+            (deltas or DeltaEvents(step)).text(response.text)
+        if read_partial and isinstance(deltas, PartialOutputEvents):
             deltas.show()
-        if response.tool_calls:
-            depth = argument_depth(step)
-            response = replace(response, tool_calls=[mended(call, depth) for call in response.tool_calls])
+        if calls := response.tool_calls:
+            calls = list(map(mended, calls, repeat(argument_depth(step))))
         usage = spent_by(response.usage, frame.member.name)
         frame.spend(usage)
         execution.journal.charge(usage)
-        return replace(response, usage=usage)
+        return replace(response, usage=usage, tool_calls=calls)
 
     async def _before(self, step: Step, request: ModelRequest) -> ModelResponse | None:
         request.messages, request.metadata = list(request.messages), copy_json(step.execution.metadata)
@@ -153,7 +167,8 @@ class ModelCaller:
         whole, known = self._conversation.shown, step.execution.done_once
         if (key := (event.path, self._purpose)) not in known:
             known[key] = Offers()
-        record = Record(event, sent=_slices(request.messages, whole), offer=known[key].change(request))
+        sent = None if request.messages is whole else _slices(request.messages, whole)
+        record = Record(event, sent=sent, offer=known[key].change(request))
         if event.session_id is not None and not step.execution.session.read_oldest:  # or only its end was read
             record.conversation_length = len(whole)
         session = step.execution.session
@@ -197,7 +212,7 @@ class ModelCaller:
     def _with_unique_ids(self, response: ModelResponse) -> ModelResponse:
         """Some servers number calls afresh in each reply, and others refuse a history in which an id comes twice."""
         messages, ids = self._conversation.messages, self._ids
-        ids.update([message.call_id for message in messages[self._ids_read :]])
+        ids.update(map(_call_id_of, messages[self._ids_read :]))
         self._ids_read = len(messages)
         calls = []
         for call in response.tool_calls:
@@ -222,10 +237,8 @@ def _unusable(model: str, response: ModelResponse) -> ModelError:
     return ModelError(f"{model} refused to answer{reason} Reword the request, or use another model.", kind="refusal")
 
 
-def _slices(sent: list[Message], whole: list[Message]) -> list[tuple[int, int] | Message] | None:
+def _slices(sent: list[Message], whole: list[Message]) -> list[tuple[int, int] | Message]:
     """What was sent, in terms of the conversation, which the journal already has."""
-    if sent is whole:
-        return None
     from_end = {id(message): len(whole) - position for position, message in enumerate(whole)}
     parts: list[tuple[int, int] | Message] = []
     for message in sent:

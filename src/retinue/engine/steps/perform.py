@@ -45,7 +45,7 @@ async def perform(
     if parent.slots:
         parent.free_slots()  # it only waits for this step, which may need the slot
     execution, frame, key = parent.execution, parent.frame, parent.child_key(segment)
-    recorded, failures = parent.recorded_child(segment), 0
+    recorded, failures = parent.recorded and parent.recorded_child(segment), 0
     if recorded:
         parent.replayed_until = max(parent.replayed_until, recorded.began)
         if recorded.done:

@@ -9,6 +9,8 @@ import time
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
+from msgspec import Struct, field
+
 from retinue.core.context import Context, current_step
 from retinue.core.errors import RunError
 from retinue.core.events import Event, FailureContainedEvent
@@ -28,39 +30,40 @@ from retinue.engine.tasks import wait_out
 T = TypeVar("T")
 
 
-class Step:
+class Step(Struct, eq=False):
     """`recorded` is what earlier attempts journaled of it. A member's own run has the empty key."""
 
-    # Most steps leave most of these alone, so the defaults are kept on the class.
-    started = False  # its start is in the stream, so its end must be too
-    stopped = False
-    waiting = False  # for a person, or for a replay to catch up
-    spawns = False  # its code takes steps in tasks of its own
+    execution: Execution
+    frame: RunFrame
+    parent: "Step | None"
+    key: str
+    recorded: RecordedStep | None
+    task: asyncio.Task[Any] | None = field(default_factory=asyncio.current_task)
+    children: dict["Step", None] = {}
+    started: bool = False  # its start is in the stream, so its end must be too
+    stopped: bool = False
+    waiting: bool = False  # for a person, or for a replay to catch up
+    spawns: bool = False  # its code takes steps in tasks of its own
     slots: Sequence[asyncio.Semaphore] = ()  # the concurrency limits that it counts against now
     writes: list[Write] | None = None
     keys_read: set[tuple[int, str]] | None = None
     # For the record of its failure.
-    label = ""  # how the error's message begins
-    catchable = False
-    in_tool_hook = False
-    effect_unknown = False  # its function has run, so it must not simply run again
+    label: str = ""  # how the error's message begins
+    catchable: bool = False
+    in_tool_hook: bool = False
+    effect_unknown: bool = False  # its function has run, so it must not simply run again
     unusable_reply: ModelResponse | None = None
     # For the steps that its code takes through `ctx`.
     tool_name: str | None = None
-    key_suffix = ""
+    key_suffix: str = ""
     order: Order | None = None
     counts: dict[str, int] | None = None  # of the steps with each identity
     raised: dict[str, RunError] | None = None  # the failures that its code was given, by segment
-    replayed_until = 0  # the seq at which the latest child that it has replayed began
+    replayed_until: int = 0  # the seq at which the latest child that it has replayed began
 
-    def __init__(
-        self, execution: Execution, frame: RunFrame, parent: "Step | None", key: str, recorded: RecordedStep | None
-    ) -> None:
-        self.execution, self.frame, self.parent, self.key, self.recorded = execution, frame, parent, key, recorded
-        self.task = asyncio.current_task()
-        self.children: dict[Step, None] = {}
-        if recorded:
-            self.spawns = any(map(branch_of, recorded.children))
+    def __post_init__(self) -> None:
+        if self.recorded:
+            self.spawns = any(map(branch_of, self.recorded.children))
 
     @property
     def context(self) -> Context:

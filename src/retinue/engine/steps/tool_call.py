@@ -40,7 +40,7 @@ async def call_tool(
         return await perform(
             run,
             segment,
-            partial(_execute, call=call, tool=tool, unknown=unknown),
+            partial(_execute, call, tool, unknown),
             policy=run.frame.policy,
             enters=bool(tool and tool.delegates),
             repeatable=bool(tool and _is_repeatable(tool)),
@@ -72,11 +72,11 @@ def _changed_arguments(recorded: RecordedStep | None) -> dict[str, Any] | None:
     return arguments
 
 
-async def _execute(step: Step, call: ToolCall, tool: Tool | None, unknown: Callable[[str], str]) -> Record:
+async def _execute(call: ToolCall, tool: Tool | None, unknown: Callable[[str], str], step: Step) -> Record:
     execution, recorded = step.execution, step.recorded
     step.tool_name, step.label = call.name, f"the tool {call.name!r} failed with "
     asked = call.arguments
-    if (changed := _changed_arguments(recorded)) is not None:
+    if (changed := _changed_arguments(recorded) if recorded else None) is not None:
         call = replace(call, arguments=changed)
     if recorded and recorded.draft:  # the tool has run, and only its `after_tool` hooks are left
         execution.state.replay(recorded.writes())
@@ -101,8 +101,8 @@ async def _execute(step: Step, call: ToolCall, tool: Tool | None, unknown: Calla
             problem = f"its journal has a call to the tool {call.name!r} that no longer fits it ({mistake}). {advice}"
             await execution.halt_on_mismatch(recorded, problem)
         return _finish(step, call, tool, str(mistake), "error")
-    if not _is_past_hooks(step, tool):
-        if recorded and tool.delegates:
+    if recorded and not _is_past_hooks(step, tool):
+        if tool.delegates:
             execution.replay.stop_expecting_children(recorded)  # they are its hooks' steps, which will run again
         await step.wait_for_replay()
     if execution.recording and not tool.delegates:

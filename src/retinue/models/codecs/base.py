@@ -105,6 +105,7 @@ class Codec(ABC):
             self.name_rules = CLAUDE_NAMES if "claude" in name else GEMINI_NAMES
         self._host = HOSTS.get(provider, UNLISTED)
         self._extra = {} if callable(settings.extra_body) else settings.extra_body or {}
+        self._last_tools: tuple[tuple[ToolSpec, ...], list[bytes]] = (), []
         self._plain_heads: dict[bool, bytes] = {}
         # Private data goes back only where its tag matches. Another address is another provider, whatever its API.
         self._tag = f"{provider}/{self.dialect}"
@@ -206,8 +207,11 @@ class Codec(ABC):
         return fields
 
     def _encoded_tools(self, tools: tuple[ToolSpec, ...]) -> list[bytes]:
-        key = self.dialect
-        return [tool._wire.get(key) or tool._wire.setdefault(key, self._encoded_tool(tool)) for tool in tools]
+        key, (last, encoded) = self.dialect, self._last_tools
+        if tools is not last:
+            encoded = [tool._wire.get(key) or tool._wire.setdefault(key, self._encoded_tool(tool)) for tool in tools]
+            self._last_tools = tuple(tools), encoded
+        return encoded[:]
 
     def _encoded_tool(self, tool: ToolSpec) -> bytes:
         return encode(self._tool(ToolSpec(tool.name, tool.description, portable(tool.parameters))))
