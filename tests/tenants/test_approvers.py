@@ -35,6 +35,7 @@ def test_only_another_person_with_the_role_approves_and_is_on_record(opened, db)
     runner = opened(billing(paid, approvers=["manager", "cfo"]), db=db)
     paused = runner.run("Refund me", **HERS)
     assert paused.pending[0].approvers == ("manager", "cfo")
+    updated = runner.get(paused.run_id, **HERS).updated
     herself = Caller("ada", tenant="acme", roles=["manager", "admin"])
     for caller in (ADA, herself, ADMIN, Caller("eve", tenant="acme")):
         assert runner.inbox(caller) == []
@@ -44,6 +45,7 @@ def test_only_another_person_with_the_role_approves_and_is_on_record(opened, db)
     with pytest.raises(NotFoundError):
         runner.resume(paused.run_id, answers=answering(paused), by=Caller("max", tenant="bolt", roles=["manager"]))
     assert (paid, answers_of(runner, paused)) == ([], [])
+    assert runner.get(paused.run_id, **HERS).updated == updated
 
     before = time.time()
     assert runner.resume(paused.run_id, answers=answering(paused), by=MANAGER).output == "refunded 900"

@@ -4,7 +4,6 @@ Each gets the run's *lease*, which is the right to write its journal, and then i
 go the same way, through `_proceed`.
 """
 
-import asyncio
 import contextlib
 import time
 from collections.abc import Mapping
@@ -15,8 +14,8 @@ from msgspec.structs import replace
 
 from retinue.core.callers import Caller
 from retinue.core.errors import BusyError, ConfigError, ReplayError, RetinueError
-from retinue.core.events import InputRequestedEvent, detached
-from retinue.core.jsonio import dumps, loads
+from retinue.core.events import detached
+from retinue.core.jsonio import dumps
 from retinue.core.limits import size_limit
 from retinue.core.objects import Unstorable
 from retinue.core.quotas import Quota
@@ -25,26 +24,25 @@ from retinue.core.values import to_json
 from retinue.engine.budget import Bounds
 from retinue.engine.execution.checks import check_tree
 from retinue.engine.execution.execution import Environment
-from retinue.engine.execution.journal import Journal
 from retinue.engine.execution.plugins import Workers
 from retinue.engine.execution.settings import Runnable, names_of
 from retinue.engine.format.inputs import answer_in, read_input
 from retinue.engine.format.records import Record, RunOutcome, RunRequest, read_request
-from retinue.engine.reading.following import follow, is_active, until_settled
+from retinue.engine.reading.following import is_active
 from retinue.engine.reading.inbox import check_visible
 from retinue.engine.reading.reader import RunReader, no_run, session_of_request
 from retinue.engine.reading.result import RunResult
 from retinue.engine.reading.scope import Scope
-from retinue.engine.replay.index import Index
 from retinue.engine.replay.recording import recorded_calls
-from retinue.engine.service.answers import Answer, answer_records, post_answers, post_expiries, read_answers, unanswered
+from retinue.engine.service.answering import Answering
+from retinue.engine.service.answers import Answer
 from retinue.engine.service.attempt import Attempt
 from retinue.engine.service.endings import close_run, give_back, holding
 from retinue.engine.service.forks import copy_of, detach, entries_until
 from retinue.engine.service.guard import MessageGuard
 from retinue.engine.service.turns import Turns, check_can_resume, question_of
+from retinue.engine.service.watching import watch
 from retinue.stores.base import Ending, Entry, Lease, RunRow, SessionRow
-from retinue.stores.keys import key_of
 
 Result = RunResult[Any]
 
@@ -57,6 +55,7 @@ class Admission:
         self._reader, self._workers, self._turns = reader, workers, Turns(member, environment, reader)
         self.managed = workers is not None  # something will take up its background runs if their owner dies
         self.guard = MessageGuard(member, self._settings)
+        self._answering = Answering(member, self._store, self.guard)
         self._checked: set[bool] = set()
 
     def check_size(self, value: Any, bounds: Bounds) -> None:
@@ -85,7 +84,7 @@ class Admission:
         if row.session_id is None and not for_workers:
             row.status = "running"
         if self.guard.hooks and row.session_id is not None:
-            await self._guard_reply(attempt, row, request)
+            await self._answering.guard_reply(attempt, row, request)
         own = not for_workers or row.session_id is not None
         lease = await self._store.create(row, own=own, entries=entries, eager=True)
         if isinstance(lease, RunRow):
@@ -97,16 +96,6 @@ class Admission:
         async with holding(lease):
             records = await self._reader.records(lease.row) if entries else []
             return await self._proceed(attempt, lease, request, records, is_new=True)
-
-    async def _guard_reply(self, attempt: Attempt, row: RunRow, request: RunRequest) -> None:
-        """A new run's input is stored at once. If it is going to be the reply to a question, the hooks see it first."""
-        session = await self._store.session(row.session_key)
-        asking = session and session.open_run and await self._store.get(key_of(session.open_run, row.tenant))
-        if asking and asking.user_id == row.user_id and question_of(asking) and not request.supersede:
-            said = await self.guard.check(asking, text := answer_in(request), attempt.dependencies, attempt.metadata)
-            if said != text:
-                request.input, request.shape = said, None
-            row.request, attempt.is_reply_checked = dumps(request), True
 
     async def fork(
         self, attempt: Attempt, source: str, at: int, scope: Scope, bounds: Bounds, tools: str | None
@@ -133,29 +122,25 @@ class Admission:
         if by:
             await check_visible(self._reader, row, by, answering=answers)
         attempt.run_id = row.run_id
+        if not row.closed:
+            check_can_resume(self.member, self._settings, attempt, row)
+        elif row.status == "failed" or (answers and row.status == "cancelled"):
+            raise ConfigError(
+                f"The run {row.run_id!r} is {row.status} and closed, so it cannot go on. Fork it, or start anew."
+            )
+        # Before the claim, so that a refused answer leaves no trace on the run.
+        records = await self._reader.records(row) if answers else []
+        checked = await self._answering.check(attempt, row, records, answers, by) if answers else []
         if row.closed:
-            if row.status == "failed" or (answers and row.status == "cancelled"):
-                raise ConfigError(
-                    f"The run {row.run_id!r} is {row.status} and closed, so it cannot go on. Fork it, or start anew."
-                )
-            if answers:  # a denial that comes too late must not look as if it had been heeded
-                index = Index().catch_up(await self._reader.records(row))
-                unanswered(index, (), await self._read_answers(attempt, row, index, answers, by))
             return await self._reader.result_of(row)
-        check_can_resume(self.member, self._settings, attempt, row)
         try:
             if row.managed and is_active(row) and self.managed:
                 raise BusyError(f"The run {row.run_id!r} is already {row.status}.")
             lease = await self._store.claim(row.key, status="running")
         except BusyError:
-            if not answers:
-                raise
-            records = await self._reader.records(row)
-            index = Index().catch_up(records)
-            checked = await self._read_answers(attempt, row, index, answers, by)
-            if await post_answers(self._store, row, index, checked, attempt.given):
+            if checked and await self._answering.post(attempt, row, records, checked):
                 return await self._resume_when_free(attempt, row, records[-1].event.seq, bounds)
-            if not (await self._reader.latest(row)).closed:
+            if not (checked and (await self._reader.latest(row)).closed):
                 raise
             return await self.resume(attempt, run_id, scope, answers, bounds, by)
         if lease.row.closed:
@@ -164,25 +149,7 @@ class Admission:
         async with holding(lease):
             request = read_request(lease.row.request)  # another resume may have changed its limits meanwhile
             request.limits = {**request.limits, **bounds}
-            return await self._answer(attempt, lease, request, answers, by)
-
-    async def _read_answers(
-        self,
-        attempt: Attempt,
-        row: RunRow,
-        index: Index,
-        answers: Mapping[str, Any],
-        by: Caller | None,
-        reply: RunRow | None = None,
-    ) -> list[Answer]:
-        """`reply` is the new run whose message is the one answer."""
-        checked, metadata = read_answers(index, row, answers, by, self.member), reply and loads(reply.metadata)
-        if self.guard.hooks and not attempt.is_reply_checked:
-            questions = [id for id in answers if (r := index.requests[id].first) and r.event.request.kind == "question"]
-            replies = {id: await self.guard.check(row, answers[id], attempt.dependencies, metadata) for id in questions}
-            checked = read_answers(index, row, {**answers, **replies}, by, self.member)
-        checked[0].metadata = metadata or None
-        return checked
+            return await self._answer(attempt, lease, request, checked)
 
     async def wake(self, attempt: Attempt, row: RunRow, now: float) -> Result:
         """Go on with a run that was due. Raises BusyError if another process has got there first."""
@@ -196,13 +163,13 @@ class Admission:
                 if not attempt.background:
                     raise
                 return await close_run(self._reader, lease, attempt.publish, error, resumable=True)
-            return await self._answer(attempt, lease, request, {}, None)
+            return await self._answer(attempt, lease, request, [])
 
     async def _resume_when_free(self, attempt: Attempt, row: RunRow, after: int, bounds: Bounds) -> Result:
         """Answers have been stored for a run that is busy. Go on with it once it stops, unless someone else does."""
         attempt.accept()
         while True:
-            after = await self._watch(attempt, row, after)
+            after = await watch(self._reader, attempt, row, after)
             row = await self._reader.latest(row)
             if attempt.stop_as or row.wake is None or row.wake > time.time():  # answers that are unread make it due
                 return await self._reader.result_of(row)
@@ -218,7 +185,7 @@ class Admission:
             except (ConfigError, ReplayError) as error:
                 return await close_run(self._reader, lease, attempt.publish, error, resumable=True)
             records = await self._reader.records(lease.row)
-            for record in await self._journal_answers(attempt, lease, records) if records else ():
+            for record in await self._answering.journal(attempt, lease, records) if records else ():
                 attempt.publish(detached(record.event))
             return await self._proceed(attempt, lease, request, records)
 
@@ -231,33 +198,9 @@ class Admission:
             with contextlib.suppress(BusyError):
                 return await self.resume(attempt, row.run_id, Scope(row.tenant), {}, {})
         if not attempt.background:
-            await self._watch(attempt, row, 0)
+            await watch(self._reader, attempt, row, 0)
             row = await self._reader.latest(row)
         return await self._reader.result_of(row)
-
-    async def _watch(self, attempt: Attempt, row: RunRow, after: int) -> int:
-        """Wait for someone else's attempt at a run, and stream its events. Returns the last seq that was streamed."""
-
-        async def relay() -> None:
-            nonlocal after
-            if stream := attempt.reader:
-                async with contextlib.aclosing(follow(self._store, row, after, self._reader.running_here)) as events:
-                    async for event in events:
-                        stream.put(event)
-                        after = event.seq
-                        await stream.room()
-            await until_settled(self._store, row, self._reader.running_here)
-
-        if not attempt.stop_as:
-            watching = asyncio.create_task(relay())
-            attempt.wake = watching.cancel  # a cancel ends only the watching
-            try:
-                await asyncio.wait([watching])
-            finally:
-                watching.cancel()
-            if not watching.cancelled():
-                watching.result()
-        return after
 
     async def _dispatch(self, row: RunRow) -> Result:
         if self._workers:
@@ -269,18 +212,15 @@ class Admission:
         attempt: Attempt,
         lease: Lease,
         request: RunRequest,
-        answers: Mapping[str, Any],
-        by: Caller | None,
+        answers: list[Answer],
         reply: Lease | None = None,
     ) -> Result:
         """Store the answers, and go on. `reply` is the lease on a new run whose message turned out to be the answer."""
         records = await self._reader.records(lease.row)
         seen = records[-1].event.seq if records else 0
         if answers:
-            index = Index().catch_up(records)
-            checked = await self._read_answers(attempt, lease.row, index, answers, by, reply.row if reply else None)
-            await post_answers(self._store, lease.row, index, checked, attempt.given)
-        added = await self._journal_answers(attempt, lease, records)
+            await self._answering.post(attempt, lease.row, records, answers)
+        added = await self._answering.journal(attempt, lease, records)
         if reply:  # whoever follows it goes on with this run, from where it was answered
             await reply.release(Ending(status="completed", alias=lease.row.run_id, outcome=dumps(seen), close=True))
         for record in added:
@@ -292,21 +232,6 @@ class Admission:
             lease = await self._store.claim(lease.row.key, status="running")
         async with holding(lease):
             return await self._proceed(attempt, lease, request, records)
-
-    async def _journal_answers(self, attempt: Attempt, lease: Lease, records: list[Record]) -> list[Record]:
-        """Copy the new answers in the run's mail to its journal and to `records`, and return them."""
-        journal = Journal(lease, records, lambda _: None)
-        if any(type(r.event) is InputRequestedEvent and r.event.request.until for r in records):
-            await post_expiries(self._store, lease.row, journal.index())
-        if not (mail := await self._store.mail(lease.row.key)):
-            return []
-        attempt.mail_seen = mail[-1].number
-        for record in (added := answer_records(journal.index(), journal.seq, mail)):
-            journal.add(record)
-        await journal.commit()
-        if journal.error:
-            raise journal.error
-        return added
 
     async def _proceed(
         self, attempt: Attempt, lease: Lease, request: RunRequest, records: list[Record], *, is_new: bool = False
@@ -356,7 +281,9 @@ class Admission:
                 assert question is not None
                 asked.limits = {**asked.limits, **request.limits}
                 by = None if reply.row.user_id is None else Caller(reply.row.user_id, tenant=reply.row.tenant)
-                return await self._answer(attempt, asking, asked, {question.id: answer_in(request)}, by, reply)
+                records, answer = await self._reader.records(asking.row), {question.id: answer_in(request)}
+                checked = await self._answering.check(attempt, asking.row, records, answer, by, reply.row)
+                return await self._answer(attempt, asking, asked, checked, reply)
         except RetinueError as error:
             if (row := await self._store.get(reply.row.key)) and not row.alias:
                 await self._refuse(attempt, reply, error, is_new)
