@@ -30,7 +30,7 @@ class ClusterError(Exception):
 
 def find(program, package):
     debian = sorted(Path("/usr/lib/postgresql").glob("*/bin"), reverse=True)
-    folders = [*debian, ROOT / ".cache" / "conda" / "bin", os.environ["PATH"]]
+    folders = [*debian, ROOT / ".cache" / "conda" / "bin", os.environ["PATH"], "/usr/sbin"]
     if found := shutil.which(program, path=os.pathsep.join(map(str, folders))):
         return found
     raise ClusterError(f"{program} is not installed. Run scripts/install-tools, or install {package}.")
@@ -136,6 +136,38 @@ class Postgres(Service):
     def is_ready(self):
         check = [self._programs / "pg_isready", "-q", "-d", self.url()]
         return is_listening(self.port) and subprocess.run(check).returncode == 0
+
+
+class PgBouncer(Service):
+    """In transaction mode, with few server connections, so that each is shared."""
+
+    name = "pgbouncer"
+
+    def __init__(self, postgres, *settings):
+        self._program = find("pgbouncer", "pgbouncer")
+        super().__init__()
+        self.port, self._postgres = free_port(), postgres
+        self.options = postgres.options | {"cwd": self.folder}
+        if "user" in self.options:
+            os.chown(self.folder, self.options["user"], self.options["group"])
+        lines = [
+            *("[databases]", f"* = host={HOST} port={postgres.port}", "[pgbouncer]", "unix_socket_dir ="),
+            *(f"listen_addr = {HOST}", f"listen_port = {self.port}", "auth_type = scram-sha-256", "auth_file = users"),
+            *("pool_mode = transaction", "default_pool_size = 3", "server_round_robin = 1", "server_login_retry = 1"),
+            *settings,
+        ]
+        for name, text in {"settings.ini": "\n".join(lines), "users": f'"retinue" "{postgres.password}"'}.items():
+            (self.folder / name).write_text(text + "\n")
+            (self.folder / name).chmod(0o644)  # the folder is private
+
+    def url(self, database="postgres"):
+        return f"postgresql://retinue:{self._postgres.password}@{HOST}:{self.port}/{database}"
+
+    def command(self):
+        return [self._program, "settings.ini"]
+
+    def is_ready(self):
+        return is_listening(self.port)
 
 
 class TemporalServer(Service):

@@ -11,7 +11,9 @@ from programs import ROOT
 from storage.services import cluster, fresh_database, postgres
 from storage.support import child, entries, finish, heard, row, run_async, until, write
 
+from retinue import Runner
 from retinue.core.errors import BusyError, ConfigError, StoreError
+from retinue.engine.service import management
 from retinue.stores.base import Ending, Entry, RunFilter, run_topic
 from retinue.stores.postgres import PostgresStore, schema
 
@@ -256,3 +258,12 @@ def test_the_durability_acceptance_checks_pass(url, tmp_path):
     done = subprocess.run(command, env=environment, cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout
     assert int(sql(url, "SELECT count(*) FROM pg_tables WHERE tablename = 'retinue_runs'")) > 1
+
+
+def test_a_cancel_takes_a_run_from_a_frozen_owner_without_waiting_for_it(url, monkeypatch):
+    monkeypatch.setattr(management, "_PATIENCE", 3600)
+    owner = """lease = await store.create(row(request=b'{"kind":"agent"}'), own=True); say('owning'); await hear()"""
+    with child(owner, url) as process, Runner(db=url) as runner:
+        process.stdout.readline()
+        process.send_signal(signal.SIGSTOP)
+        assert runner.cancel("r").status == "cancelled"

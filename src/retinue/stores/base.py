@@ -172,6 +172,13 @@ class Store(ABC):
     async def signal(self, run: Key, data: bytes) -> None:
         """Durably leave a signal for the run's present or next owner. Does nothing if the run is closed or unknown."""
 
+    async def silence(self, row: RunRow) -> float:
+        """For how many seconds the process that owns the run has given no sign of life. 0 if the store cannot tell.
+
+        One that is working gives a sign each second, even while its event loop is blocked.
+        """
+        return 0.0
+
     @abstractmethod
     async def post(self, run: Key, name: str | None, data: bytes, *, dedupe: str | None = None, limit: int) -> Posted:
         """Durably leave mail for a run, whatever it is doing, and make it due if it waits for that: see `Waits`.

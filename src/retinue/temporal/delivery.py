@@ -77,7 +77,7 @@ class Delivery:
 
     async def _beat(self) -> None:
         while True:
-            await asyncio.sleep(1)
+            await asyncio.sleep(0.5)  # the SDK sends one a second, and so always has one ready
             if self._station.healthy() and not activity.is_cancelled():
                 activity.heartbeat(self._finished, self._takers)
 

@@ -12,7 +12,8 @@ WORKFLOW = "retinue.run"
 ACTIVITY = "retinue.drive"
 WAKE = "wake"
 
-SILENCE = timedelta(seconds=4)  # a worker that is silent for this long loses what it was given
+# A worker that is silent for this long loses what it was given. A run waits it out twice if the next one is frozen.
+SILENCE = timedelta(seconds=3)
 
 
 @workflow.defn(name=WORKFLOW, sandboxed=False)

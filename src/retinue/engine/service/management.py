@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from retinue.engine.service.memories import UserMemories
 
 _PATIENCE = 15.0  # seconds that a cancel or a message waits for an owner that may be frozen
+_FROZEN = 1.5  # seconds of silence, from an owner that has been told of a cancel
 MAX_SIGNAL_BYTES = 1_000_000
 MAX_MAIL = 1000
 _OPEN = ("queued", "running", "paused")
@@ -76,14 +77,18 @@ class Management:
         return posted == "stored"
 
     async def cancel(self, row: RunRow) -> RunResult[Any]:
-        deadline = time.monotonic() + _PATIENCE
+        asked: float | None = None  # when its owner was told
         while row.status in _OPEN:
+            # An owner that is silent, or has not stopped in time, is frozen, and its next write will be refused.
+            waited = 0.0 if asked is None else time.monotonic() - asked
+            force = waited > _PATIENCE or (waited > 0.5 and await self._store.silence(row) > _FROZEN)
             try:
-                # An owner that has not answered by the deadline is frozen, and its next write will be refused.
-                lease = await self._store.claim(row.key, force=time.monotonic() > deadline)
+                lease = await self._store.claim(row.key, force=force)
             except BusyError:
-                await self._store.signal(row.key, dumps(["cancel"]))
-                await until_settled(self._store, row, seconds=1.0)
+                if asked is None:  # any later owner hears it too
+                    await self._store.signal(row.key, dumps(["cancel"]))
+                    asked = time.monotonic()
+                await until_settled(self._store, row, seconds=0.2)
             else:
                 if lease.row.status in _OPEN:
                     return await close_run(self._reader, lease, self._publish)

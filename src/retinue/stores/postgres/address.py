@@ -3,7 +3,7 @@
 import re
 import ssl
 from typing import TYPE_CHECKING
-from urllib.parse import parse_qsl, unquote, urlsplit
+from urllib.parse import SplitResult, parse_qsl, quote, unquote, urlsplit
 
 import asyncpg
 
@@ -38,8 +38,13 @@ _ADVICE = {
     "53100": "Free some space on the server.",
 }
 _CHOOSING = "host", "port", "dbname", "search_path", "options"  # the parameters that may choose another store
+_IS_A_POOLER = "This is a pooler. Add ?direct=HOST:PORT to the URL, with the address of PostgreSQL itself."
+_POOLER_REFUSES = "A pooler does not pass settings on. Take it out of the URL, and use ALTER ROLE ... SET."
+_DIRECT = re.compile(r"(?:postgres(?:ql)?://)?(?:(?P<user>[^:@/?#]+)@)?(?P<hosts>[^@/?#\s]+)(?P<path>/[^@/?#]+)?")
 # libpq's own parameters, which asyncpg would send to the server as settings. Those that demand nothing are dropped.
-_CLIENT_ONLY = re.compile(r"connect_timeout=\d+|keepalives\w*=\d+|(channel_binding|gssencmode)=(disable|prefer)")
+_CLIENT_ONLY = re.compile(
+    r"connect_timeout=\d+|keepalives\w*=\d+|(channel_binding|gssencmode)=(disable|prefer)|direct=.*"
+)
 
 
 class Address:
@@ -61,7 +66,11 @@ class Address:
                 "and percent-encode any of / ? # @ [ ] in the password."
             )
         base, _, query = url.partition("?")
-        self._url = f"{base}?{'&'.join(pair for pair in query.split('&') if not _CLIENT_ONLY.fullmatch(pair))}"
+        kept = "&".join(pair for pair in query.split("&") if not _CLIENT_ONLY.fullmatch(pair))
+        self._url = f"{base}?{kept}"
+        # With `direct`, this address is a pooler's.
+        direct = dict(parse_qsl(query, keep_blank_values=True)).get("direct")
+        self.direct = None if direct is None else Address(_direct_url(parts._replace(query=kept), direct))
         seconds = options.get("connect_timeout", "")
         self._connect_seconds = (int(seconds) if seconds.isdecimal() else 0) or 5
         if "require" in (options.get("channel_binding"), options.get("gssencmode")):
@@ -69,7 +78,8 @@ class Address:
                 "The PostgreSQL driver has no channel binding or GSS encryption. Take those out of the database's "
                 "URL, and use sslmode=verify-full to be sure of the server."
             )
-        self._settings = {name: value for name, value in _SETTINGS.items() if name not in options}
+        settings = ["application_name"] if self.direct else _SETTINGS  # a pooler refuses the others
+        self._settings = {name: _SETTINGS[name] for name in settings if name not in options}
         secrets = (parts.password, unquote(parts.password or ""), options.get("password"), options.get("sslpassword"))
         self._secrets = [secret for secret in secrets if secret]
         self._names_certificates = not options.keys().isdisjoint(("sslrootcert", "sslcert", "sslkey", "sslcrl"))
@@ -79,7 +89,11 @@ class Address:
 
     async def connect(self, timeout: float) -> Connection:
         return await asyncpg.connect(
-            self._url, timeout=self._connect_seconds, command_timeout=timeout, server_settings=self._settings
+            self._url,
+            timeout=self._connect_seconds,
+            command_timeout=timeout,
+            server_settings=self._settings,
+            statement_cache_size=0 if self.direct else 100,  # a prepared statement stays on one server connection
         )
 
     def explain(self, error: BaseException) -> StoreError:
@@ -93,11 +107,27 @@ class Address:
         advice = next((text for prefix, text in _ADVICE.items() if state.startswith(prefix)), "")
         if isinstance(error, FileNotFoundError) and self._names_certificates:
             advice = "Check the certificate files that the URL names."
+        elif "unsupported startup parameter" in reason:
+            advice = _POOLER_REFUSES if self.direct else _IS_A_POOLER
         elif isinstance(error, ssl.SSLError) or "rejected SSL" in reason:
             advice = "Check the port, sslmode and the certificates."
         elif isinstance(error, OSError):
             advice = "Check that it is running, and that the host and the port are right."
         return StoreError(f"Cannot use {self.name}: {reason}. {advice}".rstrip())
+
+
+def _direct_url(pooled: SplitResult, direct: str) -> str:
+    """The pooler's URL, with the parts that `direct` gives in place of its own."""
+    given = _DIRECT.fullmatch(direct)
+    if given is None:
+        raise ConfigError(
+            "direct= in the database's URL takes HOST:PORT, or USER@HOST:PORT/NAME. It has no password or "
+            "parameters, as it uses the URL's own."
+        )
+    user, colon, password = pooled.netloc.rpartition("@")[0].partition(":")
+    login = f"{quote(given['user']) if given['user'] else user}{colon}{password}"
+    netloc = f"{login}@{given['hosts']}" if login else given["hosts"]
+    return pooled._replace(netloc=netloc, path=quote(given["path"] or "") or pooled.path).geturl()
 
 
 def sqlstate(error: BaseException) -> str:

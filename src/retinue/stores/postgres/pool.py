@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 import asyncpg
 
-from retinue.stores.postgres import schema
+from retinue.stores.postgres import pooler, schema
 from retinue.stores.postgres.address import Address, Connection, may_pass, sqlstate
 
 T = TypeVar("T")
@@ -69,17 +69,42 @@ class Pool:
             pause, retried = min(pause * 2, 0.5), True
         raise failure
 
-    async def connect(self) -> Connection:
-        connection = await self.address.connect(self._patience)
-        self._sockets[connection] = connection._transport.get_extra_info("socket")  # type: ignore[attr-defined]
+    async def connect(self, *, direct: bool = False) -> Connection:
+        """A `direct` connection goes around the pooler, if there is one."""
+        connection = await self._open((direct and self.address.direct) or self.address)
         try:
             async with self._preparing:
-                self.secret = self.secret or await schema.prepare(connection, self.address.name)
+                self.secret = self.secret or await self._prepare(connection, direct)
         except BaseException:
             self.discard(connection)
             raise
         self.reached = True
         return connection
+
+    async def _open(self, address: Address) -> Connection:
+        try:
+            connection = await address.connect(self._patience)
+        except Exception as error:
+            if address is self.address or (self.reached and may_pass(error)):
+                raise
+            raise address.explain(error) from None  # so that it names the direct address
+        self._sockets[connection] = connection._transport.get_extra_info("socket")  # type: ignore[attr-defined]
+        return connection
+
+    async def _prepare(self, connection: Connection, is_direct: bool) -> str:
+        """Make or check the tables, and return the store's secret."""
+        address = self.address
+        if address.direct is None:
+            await pooler.warn_if_pooled(connection, address.name)
+            return await schema.prepare(connection, address.name)
+        other = await self._open(address if is_direct else address.direct)
+        direct, pooled = (connection, other) if is_direct else (other, connection)
+        try:
+            secret = await schema.prepare(direct, address.direct.name)
+            await pooler.check_same_store(pooled, direct, secret, address.name)
+        finally:
+            self.discard(other)
+        return secret
 
     async def _take(self) -> Connection:
         while self._free:

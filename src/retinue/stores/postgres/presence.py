@@ -89,7 +89,7 @@ class Presence:
                     return self._connection
                 self._pool.discard(self._connection)
                 self._connection = None
-            connection = await self._pool.connect()
+            connection = await self._pool.connect(direct=True)
             try:
                 number = await self._lock(connection)
                 await connection.add_listener(f"retinue_owner_{number}", self._on_signal)

@@ -47,6 +47,11 @@ def _fields(record: str, names: str) -> str:
 
 _CLAIM = f"{_fields('r', RUN)}, signals"
 _TURN = f"{_fields('r', RUN)}, alive, {_fields('s', SESSION)}"
+# An owner asks for news on the connection that holds its lock, each second and at once after a signal.
+_SILENCE = """SELECT extract(epoch FROM clock_timestamp() - state_change) FROM retinue_runs
+    JOIN pg_locks ON locktype = 'advisory' AND objsubid = 1 AND mode = 'ExclusiveLock' AND granted
+        AND classid::bigint << 32 | objid::bigint = owner
+    JOIN pg_stat_activity USING (pid) WHERE position = ? AND epoch = ?"""
 
 
 def _arrays(entries: Sequence[Entry]) -> tuple[list[int], list[bytes], list[str | None]]:
@@ -147,6 +152,10 @@ class PostgresStore(SQLStore):
     async def execute(self, sql: str, *values: Any) -> int:
         records = await self._fetch(f"WITH changed AS ({sql} RETURNING 1) SELECT count(*) FROM changed", *values)
         return int(records[0][0])
+
+    async def silence(self, row: RunRow) -> float:
+        records = await self._fetch(_SILENCE, row.position, row.epoch)
+        return float(records[0][0] or 0) if records else 0.0
 
     async def delete(
         self,
