@@ -81,7 +81,7 @@ class Management:
         while row.status in _OPEN:
             # An owner that is silent, or has not stopped in time, is frozen, and its next write will be refused.
             waited = 0.0 if asked is None else time.monotonic() - asked
-            force = waited > _PATIENCE or (waited > 0.5 and await self._store.silence(row) > _FROZEN)
+            force = waited > _PATIENCE or (waited > 1.0 and await self._store.silence(row) > _FROZEN)
             try:
                 lease = await self._store.claim(row.key, force=force)
             except BusyError:

@@ -52,8 +52,10 @@ class Presence:
 
     async def keep(self) -> None:
         while True:
+            # Polls keep their beat whatever else wakes this, as others take a long silence for a frozen process.
+            until_poll = self._next_poll - time.monotonic()
             with suppress(TimeoutError):
-                async with asyncio.timeout(POLL_SECONDS):
+                async with asyncio.timeout(until_poll + 0.01 if until_poll > 0 else POLL_SECONDS):
                     await self.wake.wait()
             self.wake.clear()
             if self.number is not None or self._hub.topics():
