@@ -65,6 +65,16 @@ def test_a_webhook_signals_a_run_that_it_cannot_read_and_that_its_user_cannot_si
     assert "has ended" in signal(bank, "r").json()["error"]["message"]
 
 
+@pytest.mark.parametrize("db", [None, "runs.db"])
+def test_a_sleeping_run_is_in_no_inbox_and_is_not_the_oldest_request(db, tmp_path):
+    with served(order, db and tmp_path / db, metrics=True) as api:
+        api.run("3600")
+        assert 'retinue_oldest_request_seconds{member="order"} 0.0\n' in api.get("/metrics").text
+        asking = api.run("ask")["run_id"]
+        assert 'retinue_oldest_request_seconds{member="order"} 0.0\n' not in api.get("/metrics").text
+        assert [run["run_id"] for run in api.get("/v1/inbox").json()["runs"]] == [asking]
+
+
 def test_an_openai_client_is_told_what_a_run_waits_for(people):
     response = people[0].post("/v1/chat/completions", json={"messages": [{"role": "user", "content": "3600"}]})
     assert refusal(response) == (409, "run_paused") and "a timer that ends at" in response.json()["error"]["message"]

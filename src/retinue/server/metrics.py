@@ -54,14 +54,15 @@ class _Backlog(Collector):
             for status in _OPEN:
                 runs.add_metric([member, status], self._count(member, status))
             depth.add_metric([member], self._count(member, "queued"))
-            queued.add_metric([member], self._age(member, "queued"))
-            asked.add_metric([member], self._age(member, "paused"))
+            in_queue, paused = self._backlogs.get((member, "queued")), self._backlogs.get((member, "paused"))
+            queued.add_metric([member], _age(in_queue.since if in_queue else None))
+            asked.add_metric([member], _age(paused.asking_since if paused else None))
         yield from (runs, depth, queued, asked)
 
     def _count(self, member: str, status: Status) -> int:
         backlog = self._backlogs.get((member, status))
         return backlog.runs if backlog else 0
 
-    def _age(self, member: str, status: Status) -> float:
-        backlog = self._backlogs.get((member, status))
-        return max(0, time.time() - backlog.since) if backlog else 0
+
+def _age(since: float | None) -> float:
+    return 0 if since is None else max(0, time.time() - since)

@@ -119,7 +119,7 @@ class MemoryStore(Store):
     async def runs(self, where: RunFilter, limit: int) -> list[RunRow]:
         with self._lock:
             newest = reversed(self._runs.values())
-            found = (copy(run.row) for run in newest if matches(run.row, run.waits.approvers, where))
+            found = (copy(run.row) for run in newest if matches(run.row, run.waits, where))
             return list(itertools.islice(found, limit))
 
     async def read(
@@ -130,12 +130,21 @@ class MemoryStore(Store):
         return page if max_bytes is None else page[: fitting([len(entry.data) for entry in page], max_bytes)]
 
     async def unfinished(self) -> list[Backlog]:
-        times: dict[tuple[str, Status], list[float]] = {}
+        groups: dict[tuple[str, Status], list[_Run]] = {}
         with self._lock:
-            for row in (run.row for run in self._runs.values()):
-                if row.status not in ("completed", "cancelled") and not row.closed and row.trial is None:
-                    times.setdefault((row.member, row.status), []).append(row.updated)
-        return [Backlog(member, status, len(each), min(each)) for (member, status), each in times.items()]
+            for run in self._runs.values():
+                if (row := run.row).status not in ("completed", "cancelled") and not row.closed and row.trial is None:
+                    groups.setdefault((row.member, row.status), []).append(run)
+            return [
+                Backlog(
+                    member,
+                    status,
+                    len(runs),
+                    min(run.row.updated for run in runs),
+                    min((run.row.updated for run in runs if run.waits.person), default=None),
+                )
+                for (member, status), runs in groups.items()
+            ]
 
     async def session(self, session: Key) -> SessionRow | None:
         return copy(found.row) if (found := self._sessions.get(session)) else None

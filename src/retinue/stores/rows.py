@@ -95,6 +95,7 @@ class Backlog(Struct, frozen=True):
     status: Status
     runs: int
     since: float  # the earliest `updated` among them
+    asking_since: float | None = None  # the same, among those that wait for a person
 
 
 class Mail(Struct, frozen=True):
@@ -120,6 +121,7 @@ class Waits(Struct, frozen=True, kw_only=True):
     signals: Sequence[str] = ()
     seen: int = 0
     approvers: Sequence[str] = ()  # the roles in whose inboxes it belongs
+    person: bool = False  # it waits for someone's answer, and not only for a time or a signal
 
 
 class Ending(Struct, kw_only=True):
@@ -157,6 +159,7 @@ class RunFilter(Struct, kw_only=True):
     managed: bool | None = None
     prefer_ownerless: bool = False  # among queued and running runs, the store may leave out those that are alive
     approvers: Sequence[str] | None = None  # it waits for one of these roles of `tenant`
+    waits_for_person: bool = False
     has_feedback: bool | None = None
     min_score: float | None = None
     max_score: float | None = None

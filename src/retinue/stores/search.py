@@ -1,9 +1,9 @@
 """Testing a run against a filter in Python: all of it for the store in memory, and its text for every store."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from retinue.core.jsonio import as_text, loads
-from retinue.stores.rows import RunFilter, RunRow
+from retinue.stores.rows import RunFilter, RunRow, Waits
 
 
 def mentions(row: RunRow, text: str) -> bool:
@@ -19,7 +19,7 @@ def _pieces(value: object) -> Iterator[str]:
         yield as_text(value)
 
 
-def matches(row: RunRow, approvers: Sequence[str], where: RunFilter) -> bool:
+def matches(row: RunRow, waits: Waits, where: RunFilter) -> bool:
     score = row.feedback.score if row.feedback else None
     if where.metadata:
         labels = loads(row.metadata) or {}
@@ -30,7 +30,8 @@ def matches(row: RunRow, approvers: Sequence[str], where: RunFilter) -> bool:
         row.alias is None
         and (row.tenant == where.tenant or (where.all_tenants and where.session_id is None))
         and (row.trial == where.trial or (where.all_trials and where.trial is None))
-        and (where.approvers is None or any(role in approvers for role in where.approvers))
+        and (where.approvers is None or any(role in waits.approvers for role in where.approvers))
+        and (waits.person or not where.waits_for_person)
         and where.has_feedback in (None, row.feedback is not None)
         and (where.min_score is None or (score is not None and score >= where.min_score))
         and (where.max_score is None or (score is not None and score <= where.max_score))

@@ -158,7 +158,7 @@ async def follow(
                     yield event
 
     with mailbox(store, run_topic(row.key)) as box:
-        quiet = True
+        quiet, completed = True, False
         while True:
             while box.entries:
                 entry = box.take()
@@ -168,7 +168,10 @@ async def follow(
                 if entry.seq > seen:
                     seen = entry.seq
                     for event in text.shown(await decode.complete(entry)):
+                        completed = type(event) is e.RunCompletedEvent and event.parent_run_id is None
                         yield event
+            if completed and box.released:
+                return  # nothing can follow that, so the store need not be asked
             if quiet or box.released:
                 box.released = False
                 latest = await store.get(row.key)

@@ -30,7 +30,7 @@ async def check_visible(reader: RunReader, row: RunRow, caller: Caller, answerin
 async def inbox_of(reader: RunReader, caller: Caller | Scope, before: int | None, limit: int) -> list[RunResult[Any]]:
     """A `Scope` stands for trusted code, which may answer any request in its tenant."""
     check_count("limit", limit)
-    sources: list[dict[str, Any]] = [{}]
+    sources: list[dict[str, Any]] = [{"waits_for_person": True}]
     if isinstance(caller, Caller) and ADMIN not in caller.roles:
         sources = [{"user_id": caller.user_id}, {"approvers": caller.roles}]
     found: dict[int, RunRow] = {}

@@ -65,6 +65,7 @@ def waits_of(pending: Sequence[Request], mail_seen: int) -> Waits:
         until=min((request.until for request in pending if request.until is not None), default=None),
         signals=[request.name for request in pending if request.name],
         approvers=[role for request in pending for role in request.approvers],
+        person=any(request.is_for_person for request in pending),
         seen=mail_seen,
     )
 

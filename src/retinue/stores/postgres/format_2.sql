@@ -15,9 +15,10 @@ CREATE INDEX ON retinue_runs (left(trial, 100), position) WHERE trial IS NOT NUL
 CREATE INDEX ON retinue_runs (left(member, 100), wake, position) WHERE wake IS NOT NULL;
 CREATE INDEX ON retinue_runs (tenant, position) WHERE feedback IS NOT NULL;
 
--- The signals and the approvers that each paused run waits for.
+-- The signals and the approvers that each paused run waits for, and 'person' if it asks anyone.
 CREATE TABLE retinue_waits (run bigint, label text COLLATE "C", PRIMARY KEY (run, label));
 CREATE INDEX ON retinue_waits (label, run);
+INSERT INTO retinue_waits SELECT position, 'person' FROM retinue_runs WHERE status = 'paused';
 
 CREATE TABLE retinue_mail (
     run bigint,

@@ -97,7 +97,8 @@ def approver_label(role: str, tenant: str | None) -> str:
 
 
 def wait_labels(waits: Waits, tenant: str | None) -> list[str]:
-    return sorted({*map(signal_label, waits.signals), *(approver_label(role, tenant) for role in waits.approvers)})
+    roles = (approver_label(role, tenant) for role in waits.approvers)
+    return sorted({*map(signal_label, waits.signals), *roles, *(["person"] if waits.person else ())})
 
 
 def charge_values(charge: Charge) -> tuple[Any, ...]:

@@ -33,6 +33,7 @@ _SEARCH_PAGE = 200
 _STATUSES = ("queued", "running", "paused", "completed", "failed", "cancelled")
 # The condition of a partial index, which a query must spell out to use it.
 _UNFINISHED = "status IN ('queued', 'running', 'paused', 'failed')"
+_ASKING = "SELECT run FROM retinue_waits WHERE label = 'person'"
 
 
 def _bounded(number: int | None) -> int:
@@ -96,7 +97,7 @@ class SQLStore(Store):
         conditions, postgres = ["alias IS NULL"], self.dialect == "postgres"
         if not where.all_tenants:
             # The tenant's index is for when no narrower one applies, and a query must spell out its condition.
-            narrower = where.user_id or where.session_id or where.approvers or where.trial
+            narrower = where.user_id or where.session_id or where.approvers or where.waits_for_person or where.trial
             indexed = where.tenant is not None and not narrower
             tests.append(("tenant <> '' AND tenant = ?" if indexed else "tenant = ?", pack_tenant(where.tenant)))
         if where.trial is not None:
@@ -114,8 +115,14 @@ class SQLStore(Store):
             if not wanted:
                 return []
             conditions.append(f"status IN ({', '.join(wanted)})")
-            if all(status in _UNFINISHED for status in wanted) and where.approvers is None:
+            if (
+                all(status in _UNFINISHED for status in wanted)
+                and where.approvers is None
+                and not where.waits_for_person
+            ):
                 conditions.append(_UNFINISHED)
+        if where.waits_for_person:
+            conditions.append(f"position = ANY (ARRAY({_ASKING}))" if postgres else f"position IN ({_ASKING})")
         if where.prefer_ownerless and not self._strays():
             conditions.append(await self._ownerless())
         conditions += [test for test, value in tests if value is not None]
@@ -153,8 +160,8 @@ class SQLStore(Store):
 
     async def unfinished(self) -> list[Backlog]:
         records = await self._fetch(
-            f"SELECT member, status, count(*), min(updated) FROM retinue_runs WHERE {_UNFINISHED} "
-            "AND NOT closed AND trial IS NULL GROUP BY status, member"
+            f"SELECT member, status, count(*), min(updated), min(CASE WHEN position IN ({_ASKING}) THEN updated END) "
+            f"FROM retinue_runs WHERE {_UNFINISHED} AND NOT closed AND trial IS NULL GROUP BY status, member"
         )
         return [Backlog(unpack(member), *rest) for member, *rest in records]
 

@@ -13,9 +13,10 @@ CREATE INDEX retinue_runs_by_trial ON retinue_runs (trial) WHERE trial IS NOT NU
 CREATE INDEX retinue_runs_by_wake ON retinue_runs (member, wake) WHERE wake IS NOT NULL;
 CREATE INDEX retinue_runs_with_feedback ON retinue_runs (tenant) WHERE feedback IS NOT NULL;
 
--- The signals and the approvers that each paused run waits for.
+-- The signals and the approvers that each paused run waits for, and 'person' if it asks anyone.
 CREATE TABLE retinue_waits (run INTEGER NOT NULL, label TEXT NOT NULL, PRIMARY KEY (run, label)) WITHOUT ROWID;
 CREATE INDEX retinue_waits_by_label ON retinue_waits (label, run);
+INSERT INTO retinue_waits SELECT position, 'person' FROM retinue_runs WHERE status = 'paused';
 
 CREATE TABLE retinue_mail (
     run INTEGER NOT NULL,
