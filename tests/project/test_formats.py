@@ -7,9 +7,10 @@ from pathlib import Path
 import asyncpg
 import pytest
 from project.stored_team import Quote, effects, shop
+from project.stored_tenants import MANAGER, claim
 from storage.services import fresh_database
 
-from retinue import Runner
+from retinue import LimitError, Quota, Runner
 from retinue.stores.postgres import schema
 from retinue.testing import replay
 
@@ -78,3 +79,21 @@ def test_its_unfinished_runs_go_on_and_repeat_nothing(runner, run_id, charges):
     result = runner.resume(run_id, answers={request.id: True for request in result.pending})
     assert (result.output, result.state, result.usage.model_calls) == (Quote(600), {"charges": charges}, 8)
     assert effects == ["charge"]
+
+
+def test_format_2_keeps_tenants_approvals_signals_schedules_and_the_ledger(tmp_path):
+    hers = {"tenant": "acme", "user_id": "ada"}
+    with Runner(claim, db=shutil.copy(HERE / "format_2.db", tmp_path), quota=Quota(runs=3)) as runner:
+        assert (runner.usage(**hers).cost, runner.get("approved", **hers).feedback.comment) == (3, "Quick.")
+        assert [request.kind for request in runner.get("asleep", **hers).pending] == ["timer"]
+        assert [schedule.cron for schedule in runner.schedules(**hers)] == ["0 9 1 1 *"]
+        runner.unschedule("yearly", **hers)
+
+        (woken,) = runner.wake()
+        assert woken.output[0].endswith("refunded 4") and woken.output[1] == "approved"
+        (paused,) = runner.inbox(MANAGER)
+        assert runner.signal("paused", "paid", "again", key="once", **hers) is False
+        done = runner.resume("paused", answers={paused.pending[0].id: True}, by=MANAGER)
+        assert done.output == ["refunded 900", "paused"]
+        with pytest.raises(LimitError):
+            runner.run("now", **hers)
