@@ -30,7 +30,7 @@ from retinue.engine.tasks import wait_out
 T = TypeVar("T")
 
 
-class Step(Struct, eq=False):
+class Step(Struct, eq=False, weakref=True):
     """`recorded` is what earlier attempts journaled of it. A member's own run has the empty key."""
 
     execution: Execution
