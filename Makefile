@@ -8,7 +8,7 @@ ASK ?= When will order 1042 arrive?
 override ASK := $(value ASK)
 export ASK
 
-.PHONY: demo test test-inspector test-local test-lowest test-newest lint soak bench cluster
+.PHONY: demo test test-inspector test-local test-lowest test-newest docs lint soak bench cluster
 
 demo: $(VENV)/$(if $(RETINUE_MODEL),.core,.local)
 	@$(BIN)/retinue run --model "$${RETINUE_MODEL:-local}" -- examples/support/desk.py:desk "$$ASK"
@@ -45,6 +45,11 @@ lint: $(VENV)/.dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+# Never with --clean, which empties .cache, where the tests' programs are too.
+docs: $(VENV)/.docs
+	$(BIN)/zensical build --strict
+	@echo "To read and search it, run: $(BIN)/zensical serve"
+
 soak: $(VENV)/.dev
 	cd tests && $(abspath $(BIN))/python -m promises.soak
 
@@ -68,6 +73,9 @@ $(VENV)/.local: pyproject.toml constraints.txt | $(BIN)/uv
 	@echo "Installing Retinue and llama.cpp (about 150 MB). The first run then downloads SmolLM3-3B: 1.9 GB, or" >&2
 	@echo "6.2 GB if it has to be converted. To use a hosted model instead, set RETINUE_MODEL=provider:model." >&2
 	@$(INSTALL) -e ".[local]" && touch $@
+
+$(VENV)/.docs: pyproject.toml constraints.txt | $(BIN)/uv
+	@$(INSTALL) mkdocstrings-python zensical && touch $@
 
 $(VENV)/.dev: pyproject.toml constraints.txt | $(BIN)/uv
 	@echo "Installing Retinue, its extras and its test tools." >&2

@@ -51,10 +51,12 @@ class Context(Protocol[Dependencies]):
         """Member names, from the root to here."""
 
     @property
-    def session_id(self) -> str | None: ...
+    def session_id(self) -> str | None:
+        """The session that the run belongs to, if it was given one."""
 
     @property
-    def user_id(self) -> str | None: ...
+    def user_id(self) -> str | None:
+        """The user that the run belongs to, if it was given one."""
 
     @property
     def tenant(self) -> str | None:

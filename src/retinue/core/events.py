@@ -55,6 +55,7 @@ class Event(Struct, frozen=True, tag=_tag, omit_defaults=True, gc=False):
         return {"type": self.type, **_fields(self)}
 
     def to_json(self) -> str:
+        """`to_dict`, as one line of JSON."""
         return dumps(self.to_dict()).decode()
 
 
@@ -167,6 +168,7 @@ class ModelCallCompletedEvent(Event, frozen=True, kw_only=True):
 
     @property
     def usage(self) -> Usage:
+        """What this call used."""
         return self.response.usage
 
 

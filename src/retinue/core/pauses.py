@@ -29,6 +29,7 @@ class Request(Struct, frozen=True, kw_only=True):
 
     @property
     def is_for_person(self) -> bool:
+        """Whether it takes an answer. A timer and a signal do not."""
         return self.kind not in ("timer", "signal")
 
     def describe_wait(self) -> str:

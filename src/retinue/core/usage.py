@@ -67,6 +67,7 @@ class Usage(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
 
     @property
     def total_tokens(self) -> int:
+        """Input and output tokens together."""
         return self.input_tokens + self.output_tokens
 
     @property
@@ -96,6 +97,7 @@ class Usage(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
         return Usage(**{name: getattr(self, name) + getattr(other, name) for name in self.__struct_fields__})
 
     def to_dict(self) -> dict[str, Any]:
+        """The counts and the cost, as JSON values."""
         counts = {name: getattr(self, name) for name in self.__struct_fields__ if name != "_charges"}
         cost = self.cost
         known = self.known_cost if cost is None else cost

@@ -582,6 +582,7 @@ class Runner(Generic[Output]):
         self._service.subscribers.add(id, callback, max_backlog)
 
     def unsubscribe(self, id: str) -> None:
+        """Stop calling the subscriber with this id. It still gets the events that are queued for it."""
         self._service.subscribers.remove(id)
 
     async def close_async(self) -> None:

@@ -82,6 +82,7 @@ class Tool:
 
     @property
     def name(self) -> str:
+        """The name by which a model calls it."""
         return self.spec.name
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
