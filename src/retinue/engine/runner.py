@@ -1,10 +1,7 @@
-"""`Runner`: checks the arguments of each call, and gives it a sync form and a streamed form."""
+"""`Runner`: the public calls, each with a sync form and an async one. Their work is done in the modules below."""
 
-import os
-import time
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterable, Iterator, Mapping, Sequence
 from datetime import timedelta
-from functools import partial
 from typing import TYPE_CHECKING, Any, Generic, Literal, Self, Unpack, cast, get_args, overload
 
 from retinue.core.blocking import block_on, blocking, iterate
@@ -13,18 +10,15 @@ from retinue.core.context import Callee, Output
 from retinue.core.errors import ConfigError, suggestion
 from retinue.core.events import Event
 from retinue.core.hooks import HookChain, Hooks, as_hooks
-from retinue.core.jsonio import dumps
 from retinue.core.limits import Action, ErrorPolicy, Limits, as_policy, given
 from retinue.core.messages import Message
 from retinue.core.quotas import Quota, QuotaRule
 from retinue.core.readonly import read_only_metadata
 from retinue.core.recorded import RecordedCall
 from retinue.core.usage import NO_USAGE, Usage
+from retinue.engine.calls import forked_run, in_background, new_row, new_run, resumed_run
 from retinue.engine.execution.plugins import Workers
 from retinue.engine.execution.settings import Models, Settings, is_member
-from retinue.engine.format.given import given_writes
-from retinue.engine.format.inputs import freeze_input, read_input
-from retinue.engine.format.records import RunRequest
 from retinue.engine.options import (
     AttemptOptions,
     ForkOptions,
@@ -40,18 +34,17 @@ from retinue.engine.options import (
     as_message,
     as_score,
     as_signal_name,
-    as_tenant,
     refuse_unknown,
 )
 from retinue.engine.reading.inbox import inbox_of
 from retinue.engine.reading.result import RunResult, RunStatus
-from retinue.engine.reading.scope import Scope, scope_of
+from retinue.engine.reading.scope import scope_of
 from retinue.engine.service.attempt import Attempt
 from retinue.engine.service.service import RunService
 from retinue.engine.service.subscribers import MAX_BACKLOG
 from retinue.engine.streams import AsyncStream, Stream
 from retinue.models.choice import ModelChoice, as_model_choice
-from retinue.stores.base import RunFilter, RunRow
+from retinue.stores.base import RunFilter
 from retinue.stores.memory import MemoryStore
 from retinue.stores.open import Database, open_store
 
@@ -113,107 +106,6 @@ class Runner(Generic[Output]):
         """The member that it runs, or None."""
         return self._service.member
 
-    def _new(
-        self,
-        input: object,
-        options: RunOptions,
-        *,
-        background: bool = False,
-        trial: str | None = None,
-        recording: list[RecordedCall] | None = None,
-    ) -> Attempt:
-        refuse_unknown("run", options, RunOptions)
-        admission, dependencies = self._service.admission, self._dependencies(options, background)
-        row, request, metadata = self._new_row(input, options, list(dependencies), recording)
-        row.managed, row.trial = background and admission.managed, trial
-        work = partial(admission.begin, row=row, request=request)
-        attempt = self._service.attempt(row.run_id, work, dependencies, background=background)
-        attempt.metadata = metadata
-        if admission.guard.hooks:  # a stream can be sent a message before its run begins
-            attempt.guard = partial(admission.guard.check, row, dependencies=dependencies)
-        return attempt
-
-    def _new_row(
-        self,
-        input: object,
-        options: RunOptions,
-        dependencies: Sequence[str] = (),
-        recording: list[RecordedCall] | None = None,
-    ) -> tuple[RunRow, RunRequest, dict[str, Any] | None]:
-        """Everything that can be wrong with a call is found here, in the caller's own frame."""
-        admission, member = self._service.admission, self._service.require_member()
-        metadata = read_only_metadata(options.get("metadata"))
-        request = RunRequest(
-            member.kind,
-            *freeze_input(input, member),
-            list(dependencies),
-            given(options.get("limits")),
-            as_policy(options.get("on_error")),
-            bool(options.get("supersede")),
-            may_reply=bool(options.get("reply", True)),
-            given=given_writes(options),
-            recording=recording,
-        )
-        admission.check(request.limits)
-        admission.check_size(request.input, request.limits)
-        session_id, now = as_id("session_id", options.get("session_id")), time.time()
-        if member.input_type is not None and session_id is None:  # in a session, it may be the reply to a question
-            read_input(request.input, request.shape, member)
-        row = RunRow(
-            run_id=as_id("run_id", options.get("run_id")) or new_run_id(),
-            member=member.name,
-            tenant=as_tenant(options.get("tenant")),
-            session_id=session_id,
-            user_id=as_id("user_id", options.get("user_id")),
-            metadata=dumps(metadata),
-            request=dumps(request),
-            created=now,
-            updated=now,
-        )
-        return row, request, metadata
-
-    def _dependencies(self, options: AttemptOptions, background: bool) -> dict[str, Any]:
-        dependencies = as_dependencies(options.get("dependencies"))
-        if dependencies and background and self._service.workers:
-            raise ConfigError("Live objects cannot travel to a worker. Give these dependencies to the worker's Runner.")
-        return dependencies
-
-    def _resumed(self, run_id: str, options: ResumeOptions, background: bool) -> Attempt:
-        refuse_unknown("resume", options, ResumeOptions)
-        answers, bounds = options.get("answers") or {}, given(options.get("limits"))
-        if not isinstance(answers, Mapping):
-            raise ConfigError("answers= takes a dict from the ids in result.pending to their answers.")
-        self._service.admission.check(bounds)
-        for answer in answers.values():
-            self._service.admission.check_size(answer, bounds)
-        work = partial(
-            self._service.admission.resume,
-            run_id=run_id,
-            scope=_scope(options),
-            answers=dict(answers),
-            by=options.get("by"),
-            bounds=bounds,
-        )
-        attempt = self._service.attempt(run_id, work, self._dependencies(options, background), background=background)
-        attempt.given = given_writes(options)
-        return attempt
-
-    def _forked(self, run_id: str, at: int, options: ForkOptions, *, background: bool = False) -> Attempt:
-        refuse_unknown("fork", options, ForkOptions)
-        if (tools := options.get("tools")) not in (None, "live", "recorded"):
-            raise ConfigError(f"tools={tools!r:.40} is not known.{suggestion(str(tools), ['live', 'recorded'])}")
-        self._service.admission.check(bounds := given(options.get("limits")))
-        work = partial(
-            self._service.admission.fork, source=run_id, at=at, scope=_scope(options), bounds=bounds, tools=tools
-        )
-        return self._service.attempt(new_run_id(), work, self._dependencies(options, background), background=background)
-
-    async def _in_background(self, attempt: Attempt, options: AttemptOptions, stream: bool = False) -> RunResult[Any]:
-        if stream:
-            raise ConfigError("A background run has no stream of its own. Read it with Runner.follow().")
-        await attempt.until_accepted()
-        return attempt.result or await self._service.reader.get(attempt.run_id, Scope(_scope(options).tenant))
-
     @overload
     def run(
         self, input: object, *, stream: Literal[False] = False, **options: Unpack[RunOptions]
@@ -222,7 +114,7 @@ class Runner(Generic[Output]):
     def run(self, input: object, *, stream: Literal[True], **options: Unpack[RunOptions]) -> Stream[Output]: ...
     def run(self, input: object, *, stream: bool = False, **options: Unpack[RunOptions]) -> Any:
         """Run the member until it completes or pauses. Raises RunError if it fails."""
-        return _sync(self._new(input, options), stream, options)
+        return _sync(new_run(self._service, input, options), stream, options)
 
     @overload
     def run_async(
@@ -234,7 +126,7 @@ class Runner(Generic[Output]):
     ) -> AsyncStream[Output]: ...
     def run_async(self, input: object, *, stream: bool = False, **options: Unpack[RunOptions]) -> Any:
         """`run`, to `await`, or with `stream=True` to `async for`."""
-        return _async(self._new(input, options), stream, options)
+        return _async(new_run(self._service, input, options), stream, options)
 
     def start(self, input: object, **options: Unpack[RunOptions]) -> RunResult[Output]:
         """Begin a run in the background, and return as soon as it is stored."""
@@ -242,7 +134,7 @@ class Runner(Generic[Output]):
 
     def start_async(self, input: object, **options: Unpack[RunOptions]) -> Later[Output]:
         """`start`, to `await`."""
-        return self._in_background(self._new(input, options, background=True), options)
+        return in_background(self._service, new_run(self._service, input, options, background=True), options)
 
     @overload
     def resume(
@@ -257,9 +149,11 @@ class Runner(Generic[Output]):
 
         With `by`, it acts in that caller's tenant, and raises ForbiddenError for an answer that is not theirs to give.
         """
-        attempt = self._resumed(run_id, options, background)
+        attempt = resumed_run(self._service, run_id, options, background)
         return (
-            block_on(self._in_background(attempt, options, stream)) if background else _sync(attempt, stream, options)
+            block_on(in_background(self._service, attempt, options, stream))
+            if background
+            else _sync(attempt, stream, options)
         )
 
     @overload
@@ -274,8 +168,10 @@ class Runner(Generic[Output]):
         self, run_id: str, *, stream: bool = False, background: bool = False, **options: Unpack[ResumeOptions]
     ) -> Any:
         """`resume`, to `await`, or with `stream=True` to `async for`."""
-        attempt = self._resumed(run_id, options, background)
-        return self._in_background(attempt, options, stream) if background else _async(attempt, stream, options)
+        attempt = resumed_run(self._service, run_id, options, background)
+        return (
+            in_background(self._service, attempt, options, stream) if background else _async(attempt, stream, options)
+        )
 
     @overload
     def fork(
@@ -291,7 +187,7 @@ class Runner(Generic[Output]):
         With `tools="recorded"` no tool runs: each call gets the result that the original had for those arguments, and
         any other call pauses for an `Outcome`. A fork of such a run is the same, unless `tools="live"`.
         """
-        return _sync(self._forked(run_id, at, options), stream, options)
+        return _sync(forked_run(self._service, run_id, at, options), stream, options)
 
     @overload
     def fork_async(
@@ -303,7 +199,7 @@ class Runner(Generic[Output]):
     ) -> AsyncStream[Output]: ...
     def fork_async(self, run_id: str, *, at: int, stream: bool = False, **options: Unpack[ForkOptions]) -> Any:
         """`fork`, to `await`, or with `stream=True` to `async for`."""
-        return _async(self._forked(run_id, at, options), stream, options)
+        return _async(forked_run(self._service, run_id, at, options), stream, options)
 
     async def get_async(
         self, run_id: str, *, tenant: str | None = None, user_id: str | None = None
@@ -448,7 +344,7 @@ class Runner(Generic[Output]):
 
         refuse_unknown("schedule", options, ScheduleOptions)
         return await put_schedule(
-            self._service.store, id, self._new_row(input, cast(RunOptions, options))[0], cron, timezone
+            self._service.store, id, new_row(self._service, input, cast(RunOptions, options))[0], cron, timezone
         )
 
     async def schedules_async(
@@ -613,19 +509,6 @@ class Runner(Generic[Output]):
         await self._close(kind)
 
 
-def new_run_id() -> str:
-    return f"run_{os.urandom(10).hex()}"
-
-
-def _scope(options: AttemptOptions) -> Scope:
-    tenant = options.get("tenant")
-    if (by := options.get("by")) is not None:
-        if tenant not in (None, (caller := as_caller(by)).tenant):
-            raise ConfigError(f"tenant={tenant!r} is not the tenant of the caller in by=. Leave tenant= out.")
-        tenant = caller.tenant
-    return scope_of(tenant, options.get("user_id"))
-
-
 def _sync(attempt: Attempt, stream: bool, options: AttemptOptions) -> Any:
     return Stream(attempt, options.get("member_events", True)) if stream else block_on(attempt.wait())
 
@@ -643,12 +526,12 @@ def start_trial(
     runner: Runner[Any], input: object, options: RunOptions, evaluation: str, recording: list[RecordedCall] | None
 ) -> Later[Any]:
     """`run_async`, for a run that is listed and counted only as one of this evaluation's."""
-    return runner._new(input, options, trial=evaluation, recording=recording).wait()
+    return new_run(runner._service, input, options, trial=evaluation, recording=recording).wait()
 
 
 def start_fork(runner: Runner[Any], run_id: str, at: int, **options: Unpack[ForkOptions]) -> Later[Any]:
     """`fork_async`, in the background."""
-    return runner._in_background(runner._forked(run_id, at, options, background=True), options)
+    return in_background(runner._service, forked_run(runner._service, run_id, at, options, background=True), options)
 
 
 def one_off(member: Callee[Any], options: dict[str, Any]) -> tuple[Runner[Any], dict[str, Any]]:

@@ -68,6 +68,7 @@ class Comparison:
     edited: list[str]
 
     def to_dict(self) -> dict[str, Any]:
+        """Everything, as JSON values."""
         return {
             "before": self.before.to_dict(results=False),
             "after": self.after.to_dict(results=False),

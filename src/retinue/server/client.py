@@ -16,11 +16,12 @@ from retinue.core.errors import ForbiddenError, NotFoundError
 from retinue.core.events import Event, InputRequestedEvent
 from retinue.core.messages import Message
 from retinue.core.pauses import Request as Pending
+from retinue.engine.calls import new_run_id
 from retinue.engine.reading.inbox import check_visible, inbox_of
 from retinue.engine.reading.result import RunResult
 from retinue.engine.reading.scope import Scope
 from retinue.engine.reading.sent import SentRequest
-from retinue.engine.runner import Runner, new_run_id, service_of
+from retinue.engine.runner import Runner, service_of
 from retinue.server.answers import read_answers
 from retinue.server.ids import as_given, existing_id, stored_id
 from retinue.server.problems import invalid
