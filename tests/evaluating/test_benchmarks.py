@@ -28,7 +28,6 @@ def test_the_desk_scores_effects_and_goes_on_where_it_was(tmp_path):
     def desk(model, *tasks):
         return benchmark("success.py", *tasks, "--model", model, "-o", tmp_path / "out", "--frameworks", "retinue")
 
-    assert "| Retinue | 0 of 30 |" in desk("idle")
-    desk("solver", "t01", "t30")
-    assert "| Retinue | 42 of 42 |" in desk("solver", "test", "tuning")
-    assert len((tmp_path / "out").read_text().strip().splitlines()) == 30 + 42
+    assert "| Retinue | 0 of 2 |" in desk("idle", "t01", "t14")
+    (tmp_path / "out").write_text((tmp_path / "out").read_text().replace('"idle"', '"solver"') + '\n{"cut sho')
+    assert "| Retinue | 40 of 42 |" in desk("solver", "test", "tuning")

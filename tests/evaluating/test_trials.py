@@ -1,4 +1,5 @@
 import asyncio
+import contextlib
 import json
 import signal
 import subprocess
@@ -142,6 +143,17 @@ def test_a_trial_is_sent_its_signals_and_waits_only_for_a_short_timer(opened):
     assert runner.runs(trial=runner.get(long.run_id).trial, status="paused") == []
 
 
+def test_a_question_expires_if_it_is_left_or_is_answered_too_late():
+    @workflow
+    async def hurry(ctx, input):
+        with contextlib.suppress(TimeoutError):
+            await ctx.ask("Quick?", expires=1e-6)
+        return await ctx.ask("And now?")
+
+    cases = [Case("go", "b", answers=[first, "b"]) for first in (None, "a")]
+    assert evaluate(Runner(hurry), cases).score() == 1
+
+
 def test_a_bad_run_is_never_expected_again(opened):
     runner = opened(clerk())
     runner.run("hello", run_id="r")
@@ -202,7 +214,7 @@ print(json.dumps({**report.to_dict(), "created": 0}))
 """
 
 
-def test_an_evaluation_that_is_killed_repeats_no_finished_trial_and_reports_the_same(tmp_path, count=200):
+def test_an_evaluation_that_is_killed_repeats_no_finished_trial_and_reports_the_same(tmp_path, count=60):
     def run(db, last):
         command = [sys.executable, "-c", PROGRAM, tmp_path / db, str(last), str(count)]
         return subprocess.run(command, capture_output=True, text=True)

@@ -49,7 +49,7 @@ class Case:
     max_model_calls: int | None = None
     max_tool_calls: int | None = None
     replies: Sequence[str] = ()
-    answers: Sequence[str] = ()
+    answers: Sequence[str | Mapping[str, Any] | None] = ()
     user: str | None = None
     max_turns: int = 10
     approve: bool | Sequence[str] | Callable[[Request], Any] | None = None
@@ -195,6 +195,12 @@ def expected_call(value: object) -> ToolCall:
     return ToolCall(_name(value.get("tool")), _mapping(value.get("arguments") or {}))
 
 
+def _answer(value: object) -> dict[str, str | None]:
+    given = value if isinstance(value, Mapping) else {"answer": value}
+    _refuse_unknown(given, ("question", "answer"))
+    return {key: None if text is None else _fragment(text) for key, text in {"answer": None, **given}.items()}
+
+
 def _call_json(call: ToolCall) -> object:
     return {"tool": call.name, "arguments": call.arguments} if call.arguments else call.name
 
@@ -210,7 +216,7 @@ _READERS: dict[str, Callable[[Any], Any]] = {
     "max_model_calls": _count(0),
     "max_tool_calls": _count(0),
     "replies": _each(_fragment),
-    "answers": _each(_fragment),
+    "answers": _each(_answer),
     "user": _text,
     "max_turns": _count(1),
     "approve": lambda value: value if isinstance(value, bool) or callable(value) else _each(_name)(value),

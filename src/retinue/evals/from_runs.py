@@ -6,7 +6,8 @@ from msgspec.structs import replace
 
 from retinue.core.blocking import block_on
 from retinue.core.errors import ConfigError
-from retinue.core.events import InputRequestedEvent
+from retinue.core.events import InputAnsweredEvent, InputRequestedEvent
+from retinue.core.jsonio import as_text
 from retinue.core.messages import Message
 from retinue.engine.format.conversation import MESSAGES, opening
 from retinue.engine.format.records import Record, read_request
@@ -15,7 +16,6 @@ from retinue.engine.reading.result import RunResult
 from retinue.engine.replay.recording import recorded_calls
 from retinue.engine.runner import Runner, service_of
 from retinue.evals.cases import MAX_ID, Case
-from retinue.evals.transcript import questions_and_replies
 
 _CHECKS = {"expected", "contains", "calls", "never_calls", "members", "rubric"}
 
@@ -40,11 +40,10 @@ async def case_from_run_async(runner: Runner[Any], run_id: str, *, tenant: str |
     if request.shape == MESSAGES:
         *earlier, last = opening(request.input, request.shape)
         history, input, files = history + earlier, last.text, last.files  # type: ignore[assignment]
-    exchanges = questions_and_replies([record.event for record in records if record.role == "public"])
     found: dict[str, Any] = {
         "id": run.run_id[:MAX_ID],
         "input": input,
-        "answers": [message.text for message in exchanges if message.role == "user"],
+        "answers": _answers(records),
         "signals": _signals(records) or None,
         "user_id": run.user_id,
         "metadata": run.metadata,
@@ -55,6 +54,18 @@ async def case_from_run_async(runner: Runner[Any], run_id: str, *, tenant: str |
         "tool_results": recorded_calls(records),
     }
     return Case(**{**found, **({} if _CHECKS & fields.keys() else _checks_for(run)), **fields})
+
+
+def _answers(records: list[Record]) -> list[dict[str, str | None]]:
+    """In the order that the questions were asked, with None for one that expired."""
+    events = [record.event for record in records]
+    asked = [e.request for e in events if isinstance(e, InputRequestedEvent) and e.request.kind == "question"]
+    given = {e.request_id: e for e in events if isinstance(e, InputAnsweredEvent)}
+    return [
+        {"question": request.question or None, "answer": None if answer.expired else as_text(answer.value)}
+        for request in asked
+        if (answer := given.get(request.id))
+    ]
 
 
 def _signals(records: list[Record]) -> dict[str, list[Any]]:

@@ -7,7 +7,7 @@ import time
 from collections.abc import Awaitable, Mapping, Sequence
 from typing import Any, cast
 
-from retinue.core.errors import NotFoundError, RunError
+from retinue.core.errors import ConfigError, NotFoundError, RunError
 from retinue.core.hooks import invoke
 from retinue.core.jsonio import as_text
 from retinue.core.messages import Message
@@ -26,7 +26,8 @@ from retinue.view.text import arguments_text, one_line
 
 Run = RunResult[Any]
 
-LONGEST_WAIT = 60  # seconds, for a timer
+LONGEST_WAIT = 60  # seconds, for a timer or for a request to expire
+_SILENCE = object()
 
 
 class _Unanswered(Exception):
@@ -47,6 +48,7 @@ class Player:
         self._runner, self._evaluation, self._tenant, self._case, self._id = runner, evaluation, tenant, case, id
         self._in_session = bool(case.replies or case.user or case.history or case.state or case.holders)
         self._signals = {name: list(values) for name, values in (case.signals or {}).items()}
+        self._ignored: set[str] = set()  # questions that are left to expire
         self.runs: list[Run] = []
         self.unanswered: str | None = None
 
@@ -108,15 +110,24 @@ class Player:
         try:
             while run.status == "paused":
                 answers = {r.id: await self._answer(r, user) for r in run.pending if r.is_for_person}
-                if not answers:
+                if not (answers := {id: answer for id, answer in answers.items() if answer is not _SILENCE}):
                     await self._end_a_wait(run)
-                run = await self._ended(run_id, runner.resume_async(run_id, answers=answers, **shared))
+                run = await self._ended(run_id, self._resume(run, answers, shared))
         except _Unanswered as why:
             self.unanswered = str(why)
         finally:
             if run.status == "paused":  # or it would wait for a person, or be woken by a server
                 await runner.cancel_async(run_id, tenant=self._tenant)
         return run
+
+    async def _resume(self, run: Run, answers: dict[str, object], options: dict[str, Any]) -> Run:
+        """An answer that comes too late is dropped, as a person's would be."""
+        try:
+            return cast(Run, await self._runner.resume_async(run.run_id, answers=answers, **options))
+        except ConfigError:
+            if not (late := {r.id for r in run.pending if r.id in answers and r.until and r.until <= time.time()}):
+                raise
+        return await self._resume(run, {id: answer for id, answer in answers.items() if id not in late}, options)
 
     async def _ended(self, run_id: str, work: Awaitable[Run]) -> Run:
         try:
@@ -128,9 +139,14 @@ class Player:
         call = f"{request.tool}({arguments_text(request.arguments or {})})"
         match request.kind:
             case "question":
-                if (reply := await user.answer(request.question or "")) is None:
+                if request.id in self._ignored:
+                    return _SILENCE
+                if (reply := await user.answer(request.question or "")) is not None:
+                    return reply
+                if request.until is None or request.until - time.time() > LONGEST_WAIT:
                     raise _Unanswered(f"It asked {one_line(request.question)!r}, and the user had no reply left.")
-                return reply
+                self._ignored.add(request.id)
+                return _SILENCE
             case "approval":
                 if (rule := self._case.approve) is None and self._case.tool_results is None:
                     raise _Unanswered(f"It asked for approval of {call}. Give the case an approve rule.")

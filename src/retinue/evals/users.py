@@ -1,5 +1,8 @@
 """The user's side of a trial: a script, or a model that plays them."""
 
+from collections.abc import Sequence
+from typing import cast
+
 from retinue.core.errors import RetinueError
 from retinue.core.failures import describe
 from retinue.core.messages import Message, ModelRequest
@@ -28,7 +31,7 @@ class User:
     def __init__(self, case: Case, model: Model | None) -> None:
         self.usage = NO_USAGE
         self._case, self._model, self._replies = case, model, iter(case.replies)
-        self._answers = iter(case.answers)
+        self._answers = list(cast("Sequence[dict[str, str | None]]", case.answers))
         self._turns = 0
         self._messages = [Message("user", _GREETING)]  # as its model sees them, with the roles changed over
 
@@ -43,7 +46,11 @@ class User:
         self._messages.append(Message("assistant", text))
 
     async def answer(self, question: str) -> str | None:
-        return next(self._answers, None) or await self.reply_to(question)
+        """One that was given to this very question comes first, as parallel members may ask in any order."""
+        if not self._answers:
+            return await self.reply_to(question)
+        position = next((n for n, each in enumerate(self._answers) if each.get("question") == question), 0)
+        return self._answers.pop(position)["answer"]
 
     async def reply_to(self, text: str) -> str | None:
         if self._case.user is None:
