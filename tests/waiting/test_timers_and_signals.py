@@ -7,7 +7,7 @@ from datetime import timedelta
 import pytest
 
 from retinue import Agent, BusyError, Caller, ConfigError, Context, PausedError, RunError, Runner, tool, workflow
-from retinue.engine.service import management
+from retinue.engine.service import management, waking
 from retinue.testing import ScriptedModel, call, crash_test, replay
 
 DAY = 86_400
@@ -190,3 +190,29 @@ def test_a_signal_that_is_wrong_too_large_or_one_too_many_is_not_stored(opened, 
     assert runner.signal(run.run_id, "a")
     with pytest.raises(ConfigError, match="limit of 1 signals"):
         runner.signal(run.run_id, "a")
+
+
+def test_runs_that_cannot_be_woken_do_not_hold_up_those_behind_them(opened, skip_ahead, monkeypatch):
+    monkeypatch.setattr(waking, "AT_ONCE", 2)
+    runner = opened(order)
+    for _ in range(5):
+        runner.run("go", dependencies={"bank": object()})
+    last = runner.run("go")
+    skip_ahead(DAY + 1)
+    assert [run.run_id for run in runner.wake()] == [last.run_id]
+
+
+def test_a_duration_may_come_from_the_state(opened, db, skip_ahead):
+    @workflow
+    async def pause(ctx, _):
+        await ctx.sleep(ctx.state["backoff"])
+
+    @workflow
+    async def top(ctx, _):
+        ctx.state["backoff"] = 90.5
+        await ctx.call(pause, "go")
+
+    runner = opened(top, db=db)
+    assert runner.run("go").status == "paused"
+    skip_ahead(91)
+    assert [run.status for run in runner.wake()] == ["completed"]

@@ -48,6 +48,11 @@ class RecordedStep:
             if record and record.writes:
                 yield from record.writes
 
+    @property
+    def is_given_up(self) -> bool:
+        """Whether the code has gone on without it, or without a step above it."""
+        return bool(self.cancelled or (self.parent and (self.parent.done or self.parent.is_given_up)))
+
     def reopen(self) -> None:
         self.failure, self.failures = None, 0
 

@@ -59,7 +59,7 @@ def read_answers(
     for request_id, given in answers.items():
         recorded = index.requests.get(request_id)
         if recorded is None or recorded.first is None:
-            waiting = [key for key, node in index.requests.items() if not node.done]
+            waiting = [key for key, node in index.requests.items() if not (node.done or node.is_given_up)]
             hint = suggestion(str(request_id), waiting) or " It has no open requests."
             raise ConfigError(f"The run has no request {request_id!r}.{hint}")
         request = recorded.first.event.request
@@ -69,6 +69,8 @@ def read_answers(
             raise _forbidden(request)
         if recorded.done.event.expired if recorded.done else _has_expired(request):
             raise ConfigError(f"The request {request_id!r} has expired. Runner.wake() goes on without it.")
+        if not recorded.done and recorded.is_given_up:
+            raise ConfigError(f"The request {request_id!r} takes no answer now: the run has gone on without it.")
         if given is True and recorded.segment == keys.UNRECORDED:
             raise ConfigError(
                 f"The run is on recorded tools, so {request.tool!r} cannot run. Give its outcome, or go on without it."
@@ -98,7 +100,7 @@ async def post_answers(
 async def post_expiries(store: Store, row: RunRow, index: Index) -> None:
     """An expiry goes through the mail like an answer, so that of the two, the first to be stored wins."""
     for recorded in index.requests.values():
-        request = recorded.first and not (recorded.done or recorded.cancelled) and recorded.first.event.request
+        request = recorded.first and not (recorded.done or recorded.is_given_up) and recorded.first.event.request
         if request and request.is_for_person and _has_expired(request):
             answer = Answer(request.id, False if request.kind == "approval" else None, expired=True)
             with contextlib.suppress(ConfigError):  # an answer came in time

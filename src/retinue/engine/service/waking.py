@@ -37,8 +37,7 @@ class Waker:
         self._passed_over: set[Key] = set()
 
     async def wake_runs(self, now: float, limit: int) -> list[Attempt]:
-        rows = [row for name in self._names for row in await self._store.due(name, now, limit + len(self._passed_over))]
-        rows = [row for row in rows if row.key not in self._passed_over and self._can_wake(row)][:limit]
+        rows = await self._due(now, limit)
         random.shuffle(rows)  # so that processes do not all go for the same run first
         service, attempts = self._service, []
         for row in rows:
@@ -47,6 +46,15 @@ class Waker:
             work = partial(service.admission.wake, row=row, now=now)
             attempts.append(service.attempt(row.run_id, work, self._dependencies, background=self._background))
         return attempts
+
+    async def _due(self, now: float, limit: int) -> list[RunRow]:
+        """Runs that cannot be woken stay due, so it looks past any number of them."""
+        while True:
+            most = limit + len(self._passed_over)
+            found = [row for name in self._names for row in await self._store.due(name, now, most)]
+            new = [row for row in found if row.key not in self._passed_over]
+            if (rows := list(filter(self._can_wake, new))) or not new:
+                return rows[:limit]
 
     def _can_wake(self, row: RunRow) -> bool:
         have = {*self._dependencies, *self._service.settings.dependencies}

@@ -67,16 +67,21 @@ async def _until_answered(step: Step, asked: InputRequestedEvent) -> Record:
     while request.is_for_person:  # their answers, and expiry, reach the journal between attempts: see answers.py
         await _wait(step, asked, asyncio.Event(), None)
     await step.wait_for_replay()
+    signals = execution.signals
     while True:
-        news, now = execution.signals.news, time.time()
+        news, now = signals.news, time.time()
         try:
-            signal = request.name and await execution.signals.take(request.name, request.until)
+            signal = request.name and await signals.find(request.name, request.until)
         except StoreError as error:
             await execution.halt(error)
         if signal:
+            await signals.arrivals.in_turn(signal.time)
+            if not signals.receive(signal):
+                continue
             value, shape = loads(signal.data)
             return Record(_answer(step, request, value=value), shape=shape, signal=(signal.number, signal.time))
         if request.until is not None and now >= request.until:
+            await signals.arrivals.in_turn(request.until)
             return Record(_answer(step, request, expired=request.kind == "signal"))
         await _wait(step, asked, news, request.until and request.until - now)
 
