@@ -6,7 +6,7 @@ from datetime import timedelta
 
 import pytest
 
-from retinue import Agent, BusyError, Caller, ConfigError, Context, PausedError, RunError, Runner, tool, workflow
+from retinue import Agent, BusyError, Caller, ConfigError, Context, PausedError, RunError, Runner, Usage, tool, workflow
 from retinue.engine.service import management, waking
 from retinue.testing import ScriptedModel, call, crash_test, replay
 
@@ -202,17 +202,18 @@ def test_runs_that_cannot_be_woken_do_not_hold_up_those_behind_them(opened, skip
     assert [run.run_id for run in runner.wake()] == [last.run_id]
 
 
-def test_a_duration_may_come_from_the_state(opened, db, skip_ahead):
+def test_a_duration_or_a_count_may_come_from_the_state(opened, db, skip_ahead):
     @workflow
     async def pause(ctx, _):
+        ctx.add_usage(Usage(input_tokens=ctx.state["tokens"]))
         await ctx.sleep(ctx.state["backoff"])
 
     @workflow
     async def top(ctx, _):
-        ctx.state["backoff"] = 90.5
+        ctx.state.update(backoff=90.5, tokens=7)
         await ctx.call(pause, "go")
 
     runner = opened(top, db=db)
-    assert runner.run("go").status == "paused"
+    assert runner.run("go").usage.input_tokens == 7
     skip_ahead(91)
     assert [run.status for run in runner.wake()] == ["completed"]

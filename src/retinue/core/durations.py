@@ -14,4 +14,4 @@ def as_seconds(duration: object, what: str) -> float:
     seconds = duration.total_seconds() if isinstance(duration, timedelta) else duration
     if not (isinstance(seconds, int | float) and is_number(seconds, whole=False) and seconds <= _LONGEST):
         raise ConfigError(f"{what} takes seconds or a timedelta, from 0 to a hundred years, not {duration!r:.60}.")
-    return seconds
+    return float(seconds)

@@ -7,7 +7,15 @@ import msgspec
 
 T = TypeVar("T")
 
-_encode = msgspec.json.Encoder().encode
+
+def _as_number(value: object) -> int | float:
+    """msgspec refuses subclasses of numbers, such as those that `ctx.state` hands out."""
+    if not isinstance(value, int | float):
+        raise TypeError(f"Encoding objects of type {type(value).__name__} is unsupported")
+    return int(value) if isinstance(value, int) else float(value)
+
+
+_encode = msgspec.json.Encoder(enc_hook=_as_number).encode
 _decode = msgspec.json.Decoder().decode
 
 
@@ -15,7 +23,7 @@ def dumps(value: object) -> bytes:
     try:
         return _encode(value)
     except UnicodeEncodeError:
-        return json.dumps(msgspec.to_builtins(value), separators=(",", ":")).encode()
+        return json.dumps(msgspec.to_builtins(value, enc_hook=_as_number), separators=(",", ":")).encode()
 
 
 def loads(data: bytes | str) -> Any:

@@ -1,7 +1,7 @@
 """Ends a run's timers and waits for signals in the order of their times.
 
-A run that is woken late may find several of them over at once. If its code races them, the one that came first must win,
-and the others must be left for the code to cancel, or a signal would be received and thrown away.
+A run that is woken late may find several of them over at once. If its code races them, the one that came first must
+win, and the others must be left for the code to cancel, or a signal would be received and thrown away.
 """
 
 import asyncio
