@@ -40,6 +40,7 @@ if TYPE_CHECKING:
     from retinue.members.group_chat import GroupChat
     from retinue.members.handoff import Handoff
     from retinue.members.history import History
+    from retinue.members.remote.agent import RemoteAgent
     from retinue.members.team import Team
     from retinue.members.workflow import workflow
     from retinue.tools.ask import ask_user
@@ -72,6 +73,7 @@ else:
             "retinue.members.group_chat": "GroupChat",
             "retinue.members.handoff": "Handoff",
             "retinue.members.history": "History",
+            "retinue.members.remote.agent": "RemoteAgent",
             "retinue.members.team": "Team",
             "retinue.members.workflow": "workflow",
             "retinue.tools.ask": "ask_user",
@@ -114,6 +116,7 @@ __all__ = [
     "PausedError",
     "Pipeline",
     "Quota",
+    "RemoteAgent",
     "ReplayError",
     "Request",
     "RetinueError",

@@ -182,6 +182,9 @@ class Pattern(Member[Output]):
 
     `act` runs again from the top when a run is resumed, and each finished step then returns its stored result. So
     everything that has an effect or could go differently must go through `ctx`: see `PatternContext`.
+
+    To stop work that goes on elsewhere, also write `async def on_cancel(self, ctx, events)`. It gets its run's events
+    when that run is cancelled or reaches a limit, even while paused. It has five seconds, and takes no steps.
     """
 
     def __init__(self, *, name: str, members: Iterable[Member[Any]] = (), **options: Unpack[MemberOptions]) -> None:

@@ -36,6 +36,11 @@ def requests(request_id):
     filters = [{"session_id": "s"}, {"metadata": "k=SECRET"}, {"status": "paused"}, {"q": "SECRET"}, {"before": "r"}]
     return {
         "GET /health": [{}],
+        "GET /.well-known/agent-card.json": [{}],
+        "POST /a2a": [
+            {"json": {"jsonrpc": "2.0", "id": 1, "method": method, "params": {"id": "r"}}}
+            for method in ("GetTask", "ListTasks")
+        ],
         "GET /ready": [{}],
         "GET /metrics": [{}],
         "GET /v1/info": [{}],
@@ -116,7 +121,11 @@ def walk(url, token, ids, *claims, only=""):
             for options, claim in itertools.product(variants, claims) if route.startswith(only) else ():
                 options = {**options, "params": {**claim, **options.get("params", {})}}
                 response = api.request(method, path.format(**ids), **options)
-                yield route, response.status_code, re.sub(r"\b\d{10,}(\.\d+)?", "TIME", response.text)
+                yield (
+                    route,
+                    response.status_code,
+                    re.sub(r"\b\d{10,}(\.\d+)?|\d{4}-\d\d-\d\dT[\d:.]+Z", "TIME", response.text.replace(url, "")),
+                )
 
 
 def test_the_walk_leaves_out_no_route_and_its_requests_would_find_something():

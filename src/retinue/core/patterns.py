@@ -6,8 +6,9 @@ from typing import Any, Protocol, TypeVar
 from retinue.core.context import Callee, Context, Dependencies
 from retinue.core.durations import Duration
 from retinue.core.errors import RunError
-from retinue.core.events import Event, ModelCallCompletedEvent, Purpose, ToolCallCompletedEvent
+from retinue.core.events import Event, InputAnsweredEvent, ModelCallCompletedEvent, Purpose, ToolCallCompletedEvent
 from retinue.core.messages import Message, ModelRequest, ToolCall, ToolSpec
+from retinue.core.pauses import Request
 from retinue.core.shortening import Summary
 
 T = TypeVar("T")
@@ -148,6 +149,15 @@ class PatternContext(Context[Dependencies], Protocol[Dependencies]):
         self, question: str, *, key: str | None = None, expires: Duration | None = None, step: str | None = None
     ) -> Any:
         """Pause the run until a person replies."""
+
+    async def forward(self, request: Request, *, step: str) -> InputAnsweredEvent:
+        """Put a question, an approval or a call in doubt from elsewhere to a person, under a new id and path."""
+
+    async def show_text(self, text: str, *, restart: bool = False) -> None:
+        """Stream the next piece of an output that is written elsewhere. `restart` first drops the pieces so far."""
+
+    def check_limits(self) -> None:
+        """Raise LimitError if the limits leave no room for a model call. Use it before one that is made elsewhere."""
 
     async def gather(self, jobs: Iterable[Coroutine[Any, Any, T]]) -> list[T]:
         """Await coroutines at once. The first failure cancels the others, unless `on_error` says to let them finish."""

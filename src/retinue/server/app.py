@@ -13,6 +13,7 @@ from retinue.core.errors import ConfigError
 from retinue.engine.options import as_tenant
 from retinue.engine.runner import Runner
 from retinue.server import agui, chat, evaluations, memories, operations, pages, runs, schemas, usage, waking
+from retinue.server.a2a import routes as a2a
 from retinue.server.access import Access, Authenticate
 from retinue.server.gate import Gate
 from retinue.server.oidc import OIDC
@@ -28,6 +29,7 @@ _ROUTERS = (
     usage.router,
     chat.router,
     agui.router,
+    a2a.router,
     memories.router,
     operations.router,
     pages.router,
@@ -111,6 +113,8 @@ def create_app(
         generate_unique_id_function=lambda route: route.name,
     )
     app.state.service = service
+    app.state.max_json_depth = max_json_depth
+    app.state.takes_bearer = bool(tokens) or isinstance(authenticate, OIDC)
     app.state.ag_ui = agui.Allowed(client_state, client_tools, client_context)
     for router in _ROUTERS:
         app.include_router(router)
@@ -136,7 +140,7 @@ def create_app(
             allow_credentials=True,
             expose_headers=["Retry-After", chat.RUN_HEADER],
         )
-    if tokens or isinstance(authenticate, OIDC):
+    if app.state.takes_bearer:
         _declare_bearer(app)
     return app
 

@@ -9,6 +9,7 @@ import time
 from starlette.requests import ClientDisconnect, Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from retinue.a2a import CARD_PATH
 from retinue.server.access import Access
 from retinue.server.client import CLIENT, Client
 from retinue.server.problems import Problem, invalid, problem_of
@@ -17,6 +18,8 @@ from retinue.server.service import Service
 _requests = logging.getLogger("retinue.requests")
 
 _PUBLIC = re.compile(r"/|/health|/ready|/docs|/openapi\.json|/static/(?:\w+/)?[\w.-]+")
+_AGENT_CARD = re.compile(rf"(/a2a/.+)?{re.escape(CARD_PATH)}")
+_JSON_RPC = re.compile(r"/a2a(/.*)?")
 _POLICY = (
     "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' data:; connect-src 'self'; "
     "base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'"
@@ -65,7 +68,8 @@ class Gate:
             self._service.keep_recovering()  # a mounted app has no lifespan to start this
             request = Request(scope)
             self._access.check_source(request)
-            if not _PUBLIC.fullmatch(_route_path(scope)):
+            path = _route_path(scope)
+            if not (_PUBLIC.fullmatch(path) or (scope["method"] == "GET" and _AGENT_CARD.fullmatch(path))):
                 scope[CLIENT] = Client(self._service, await self._access.identify(request), self._tenant)
             if scope["method"] in ("POST", "PUT", "PATCH"):
                 receive = await self._checked_body(scope, receive)
@@ -79,7 +83,7 @@ class Gate:
 
     async def _checked_body(self, scope: Scope, receive: Receive) -> Receive:
         body = await self._read(Request(scope, receive))
-        if body:
+        if body and not _JSON_RPC.fullmatch(_route_path(scope)):  # JSON-RPC has its own way to refuse a body
             _check_json(body, self._max_json_depth)
         # It is JSON, whatever it was labelled: `curl -d` calls it a form. The Origin check keeps real forms out.
         others = [header for header in scope["headers"] if header[0] != b"content-type"]

@@ -1,5 +1,6 @@
 """The `ctx` of a pattern. `retinue.PatternContext` says what each of its names means."""
 
+import time
 from collections.abc import Callable, Coroutine, Iterable
 from typing import Any, TypeVar
 
@@ -9,11 +10,13 @@ from retinue.core.durations import Duration, as_seconds
 from retinue.core.errors import ConfigError, RunError
 from retinue.core.hooks import invoke
 from retinue.core.messages import Message
+from retinue.core.pauses import Request
 from retinue.engine.contexts.context import StepContext
 from retinue.engine.contexts.conversation import RunConversation
 from retinue.engine.contexts.names import StepNames
 from retinue.engine.execution.settings import is_member
 from retinue.engine.format import keys
+from retinue.engine.steps.deltas import DeltaEvents
 from retinue.engine.steps.frame import RunFrame
 from retinue.engine.steps.from_code import call_member
 from retinue.engine.steps.functions import decide
@@ -27,11 +30,12 @@ E = TypeVar("E", bound=RunError)
 
 
 class RunContext(StepContext):
-    __slots__ = ("_conversation", "_names")
+    __slots__ = ("_conversation", "_deltas", "_names")
 
     def __init__(self, step: Step) -> None:
         self._step, self._names = step, StepNames(type(step.frame.member).__name__)
         self._conversation: RunConversation | None = None
+        self._deltas: DeltaEvents | None = None
 
     @property
     def input_message(self) -> Message:
@@ -51,6 +55,29 @@ class RunContext(StepContext):
         seconds = None if expires is None else as_seconds(expires, "ctx.ask(expires=)")
         answer = await wait_for(self._step, self._names.claim(step), "question", seconds=seconds, question=question)
         return value_or_timeout(answer, question)
+
+    async def forward(self, request: Request, *, step: str) -> e.InputAnsweredEvent:
+        if not request.is_for_person:
+            raise ConfigError(f"ctx.forward takes a request for a person, not a {request.kind}.")
+        seconds = None if request.until is None else max(request.until - time.time(), 0)
+        about: dict[str, Any] = {
+            name: getattr(request, name) for name in ("tool", "arguments", "question", "approvers")
+        }
+        return await wait_for(self._step, self._names.claim(step), request.kind, seconds=seconds, **about)
+
+    async def show_text(self, text: str, *, restart: bool = False) -> None:
+        deltas = self._deltas = self._deltas or DeltaEvents(self._step)
+        if restart:
+            deltas.reset()
+        if text:
+            deltas.text(text)
+            await deltas.drain()
+
+    def check_limits(self) -> None:
+        frame = self._step.frame
+        for budget in frame.budgets:
+            if limit := budget.spent("model_calls"):
+                raise frame.breach(budget, limit)
 
     async def gather(self, jobs: Iterable[Coroutine[Any, Any, T]]) -> list[T]:
         return await gather(self._step, list(jobs))

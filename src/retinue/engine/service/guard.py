@@ -12,16 +12,17 @@ from retinue.engine.format.records import Decoder
 from retinue.stores.base import RunRow
 
 
-class _MessageContext:
+class OutsideContext:
     """The part of a `Context` that there is outside a run's steps."""
 
     def __init__(self, row: RunRow, metadata: Any, dependencies: Mapping[str, Any]) -> None:
         self.run_id = self.root_run_id = row.run_id
-        self.path, self.session_id, self.user_id, self.tenant = (row.member,), row.session_id, row.user_id, row.tenant
+        self.path: tuple[str, ...] = (row.member,)
+        self.session_id, self.user_id, self.tenant = row.session_id, row.user_id, row.tenant
         self.metadata, self.dependencies = metadata, MappingProxyType(dependencies)
 
     def __getattr__(self, name: str) -> Any:
-        raise AttributeError(f"A before_message hook runs outside the run's steps, so it has no ctx.{name}.")
+        raise AttributeError(f"Outside a run's steps, as in a before_message hook, there is no ctx.{name}.")
 
 
 class MessageGuard:
@@ -36,7 +37,7 @@ class MessageGuard:
         """What to store in the message's place. Raises ForbiddenError if a hook raises."""
         if not self.hooks:
             return message
-        ctx = _MessageContext(row, metadata or Decoder(row).metadata, {**self._dependencies, **dependencies})
+        ctx = OutsideContext(row, metadata or Decoder(row).metadata, {**self._dependencies, **dependencies})
         for hook in self.hooks:
             try:
                 replacement = await invoke(hook, ctx, message)

@@ -15,10 +15,11 @@ from retinue.core.jsonio import dumps
 from retinue.core.objects import Unstorable
 from retinue.core.values import freeze
 from retinue.engine.execution.checks import walk
-from retinue.engine.execution.settings import Runnable
+from retinue.engine.execution.settings import Runnable, Settings
 from retinue.engine.reading.following import PAGE, mailbox, until_settled
 from retinue.engine.reading.reader import RunReader
 from retinue.engine.reading.result import RunResult
+from retinue.engine.service.cancelling import after_close
 from retinue.engine.service.endings import WAKE_TOPIC, close_run, give_back
 from retinue.stores.base import RunFilter, RunRow, Store, run_topic
 from retinue.stores.open import open_store
@@ -35,8 +36,10 @@ _OPEN = ("queued", "running", "paused")
 
 
 class Management:
-    def __init__(self, reader: RunReader, publish: Callable[[Event], None], member: Runnable[Any] | None) -> None:
-        self._member = member
+    def __init__(
+        self, reader: RunReader, publish: Callable[[Event], None], member: Runnable[Any] | None, settings: Settings
+    ) -> None:
+        self._member, self._settings = member, settings
         self._reader, self._store, self._publish = reader, reader.store, publish
 
     async def send(self, row: RunRow, text: str, *, is_checked: bool) -> None:
@@ -91,7 +94,9 @@ class Management:
                 await until_settled(self._store, row, seconds=0.2)
             else:
                 if lease.row.status in _OPEN:
-                    return await close_run(self._reader, lease, self._publish)
+                    closed = await close_run(self._reader, lease, self._publish)
+                    await after_close(self._member, self._settings, self._reader, lease.row)
+                    return closed
                 await give_back(lease)
             row = await self._reader.latest(row)
         return await self._reader.result_of(row)

@@ -43,7 +43,7 @@ class RunService:
         """Only before its first run."""
         member, settings, workers, self.store = self.member, self.settings, self.workers, store
         self.reader = RunReader(store, member)
-        self.management = Management(self.reader, self.subscribers.put, member)
+        self.management = Management(self.reader, self.subscribers.put, member, settings)
         self._environment = Environment(
             settings=settings,
             store=store,

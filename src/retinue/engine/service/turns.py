@@ -15,6 +15,7 @@ from retinue.engine.format.records import RunRequest, read_outcome, read_request
 from retinue.engine.reading.following import is_active, mailbox, poll_seconds
 from retinue.engine.reading.reader import RunReader
 from retinue.engine.service.attempt import Attempt
+from retinue.engine.service.cancelling import after_close
 from retinue.engine.service.endings import close_run, give_back, holding
 from retinue.stores.base import Ending, Lease, RunRow, SessionRow, session_topic
 
@@ -97,6 +98,7 @@ class Turns:
             await lease.release(Ending(status="paused"))  # a resume died before it stored anything
             raise _LostRace
         await close_run(self._reader, lease, self._environment.publish)
+        await after_close(self._member, self._environment.settings, self._reader, lease.row)
         return None
 
     def _is_reply(self, attempt: Attempt, other: RunRow, request: RunRequest) -> bool:

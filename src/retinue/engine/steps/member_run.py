@@ -23,6 +23,7 @@ from retinue.engine.format.given import coming_after
 from retinue.engine.format.inputs import freeze_input, read_input
 from retinue.engine.format.outputs import freeze_output, restore_output, validated_shape
 from retinue.engine.format.records import Record
+from retinue.engine.steps.cancelling import after_stop, has_on_cancel
 from retinue.engine.steps.dependencies import close_dependencies, provide_dependencies
 from retinue.engine.steps.frame import Join, RunFrame
 from retinue.engine.steps.functions import decide, restored
@@ -157,7 +158,12 @@ async def _act(step: Step, data: Any, shape: Any) -> Any:
             input = await _read_input(step, *freeze_input(changed, member), replacing=True)
 
     frame.forwards_messages = True
-    output = await member.act(execution.environment.make_pattern_context(step), input)
+    try:
+        output = await member.act(execution.environment.make_pattern_context(step), input)
+    except BaseException as error:
+        if has_on_cancel(member):
+            await after_stop(step, error)
+        raise
     await step.finish_children()
     if step.recorded and (missed := execution.replay.first_missed(step.recorded)):
         await execution.halt_on_mismatch(missed)

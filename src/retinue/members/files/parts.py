@@ -57,11 +57,32 @@ def _api(item: Setting) -> Toolset:
         return OpenAPI(**options)
 
 
+def _remote_agent(item: Setting) -> Member[Any]:
+    from retinue.members.remote.agent import RemoteAgent
+    from retinue.tools.mcp.config import expand_variables
+
+    readers: dict[str, Callable[[Setting], Any]] = {
+        "name": Setting.text,
+        "url": lambda setting: expand_variables(setting.text(), item.path.parent),
+        "description": Setting.text,
+        "headers": lambda setting: expand_variables(setting.plain(), item.path.parent),
+        "read_only": Setting.flag,
+        "timeout": Setting.number,
+        "max_result_bytes": Setting.whole_number,
+    }
+    options = item.options(readers) if item.is_mapping else {}
+    if not {"name", "url"} <= options.keys():
+        raise item.error("a remote agent needs `name:` and `url:`.")
+    with item.blamed():
+        return RemoteAgent(**options)
+
+
 # A function gets the key's value. Toolsets that it gives join the agent's tools, and members join its members.
 PARTS: dict[str, Callable[[Setting], Sequence[Toolset | Member[Any]]]] = {
     "knowledge": retrieval.knowledge,
     "memory": retrieval.memory,
     "openapi": lambda setting: each(_api, setting.items()),
+    "remote_agents": lambda setting: each(_remote_agent, setting.items()),
     "skills": _skills,
     "tool_search": retrieval.tool_search,
 }
