@@ -3,7 +3,10 @@
 import asyncio
 import json
 
-from retinue import File, workflow
+import uvicorn
+
+from retinue import File, Runner, workflow
+from retinue.server import create_app
 
 OUTPUTS = {
     "tck-artifact-text": "Generated text content",
@@ -41,3 +44,7 @@ def with_scenarios(app):
         await app(scope, labelled if scope["type"] == "http" else receive, send)
 
     return wrapped
+
+
+if __name__ == "__main__":
+    uvicorn.run(with_scenarios(create_app(Runner(kit_agent))), host="127.0.0.1", port=9999)

@@ -89,7 +89,7 @@ class RemoteTask:
         id = f"{self._ctx.idempotency_key}-{task_id}-{position}"
         message = a2a.Message(message_id=id, task_id=task_id, context_id=context_id, parts=parts)
         if refusal := await self._send(message, Order(answers=answers), position):
-            # If the request is still open, it is asked again. If the task went on without this answer, that is an error.
+            # A request that is still open is asked again. If the task went on without this answer, that is an error.
             with self._explained("The answer had no effect."):
                 await self._close_stream()
                 task = await self._connection.call("get_task", a2a.GetTaskRequest(id=task_id))
@@ -144,7 +144,8 @@ class RemoteTask:
                 async with asyncio.timeout(self._address.timeout):
                     if (first := await anext(self._stream[0], None)) is None:
                         raise Fault("ended its answer before it named a task", may_pass=True)
-                return await self._take(first)
+                await self._take(first)
+                return
             except TimeoutError:
                 raise Fault(f"did not answer within {self._address.timeout:g} s") from None
             except Fault as fault:

@@ -35,7 +35,7 @@ def needs_input(run: Run) -> bool:
     return any(request.is_for_person for request in run.pending)
 
 
-def state_of(run: Run) -> "State.ValueType":
+def state_of(run: Run) -> Any:
     return State.TASK_STATE_INPUT_REQUIRED if needs_input(run) else _STATES[run.status]
 
 
