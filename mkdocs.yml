@@ -52,6 +52,7 @@ nav:
       - guides/mcp.md
       - guides/openapi.md
       - guides/ag-ui.md
+      - guides/a2a.md
       - guides/workspace.md
       - guides/software-team.md
   - Serve many customers:

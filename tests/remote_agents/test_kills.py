@@ -29,7 +29,7 @@ def test_a_caller_that_is_killed_rejoins_its_task(folder, monkeypatch):
             run = runner.resume(id)
             told = [event.name for event in runner.events(id) if event.type == "custom"]
         assert (run.output, run.usage.model_calls, len(bank.ids())) == ("Paid.", 2, 1)
-    assert told == ["remote_tool_call_started", "remote_tool_call_completed"]
+    assert told == ["remote_tool_call_started", "remote_tool_call_completed", "remote_step_started"]
     assert (folder / "payments").read_text() == "paid\n"
 
 

@@ -17,9 +17,13 @@ def routes(api):
     }
 
 
-def test_every_route_but_health_needs_a_token(users):
+def test_every_route_but_health_and_the_agent_card_needs_a_token(users):
     _, _, nobody = users
-    for method, path in routes(nobody) - {("GET", "/health"), ("GET", "/ready")}:
+    for method, path in routes(nobody) - {
+        ("GET", "/health"),
+        ("GET", "/ready"),
+        ("GET", "/.well-known/agent-card.json"),
+    }:
         for header in ({}, {"Authorization": "Bearer token-of-eve"}, {"Authorization": "Basic token-of-ada"}):
             response = nobody.request(method, path, headers=header, params={"token": "token-of-ada"})
             assert refusal(response) == (401, "unauthenticated"), path

@@ -5,7 +5,6 @@ on following it. The stream that a message opens stays open for the `follow_task
 """
 
 import asyncio
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any, Self
@@ -24,11 +23,11 @@ from retinue.core.usage import Usage
 from retinue.core.values import to_json
 from retinue.members.remote.address import Address
 from retinue.members.remote.connection import Connection, Fault, Updates
+from retinue.members.remote.patience import Patience
 from retinue.members.remote.reading import KnownTask, text_of
 
 Stop = dict[str, Any]
 
-_FIRST_DELAY, _LONGEST_DELAY = 0.05, 2.0  # seconds between tries, and between looks at a server that cannot stream
 _CANCEL_GRACE = 2.0  # seconds that a cancel waits for a message in flight, to learn which task to cancel
 
 
@@ -46,8 +45,10 @@ class RemoteTask:
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        await self._close_stream()
-        await self._connection.close()
+        try:
+            await self._close_stream()
+        finally:
+            await self._connection.close()
 
     async def _close_stream(self) -> None:
         while self._stream:
@@ -127,7 +128,9 @@ class RemoteTask:
                 raise
             if sending.exception():
                 raise
-            asyncio.current_task().cancel()  # type: ignore[union-attr]
+            if task := asyncio.current_task():
+                task.uncancel()  # it is the same cancel, and `asyncio.timeout` counts them
+                task.cancel()
         fault = sending.exception()
         if order.answers and isinstance(fault, Fault) and fault.refusal is a2a.InvalidParamsError:
             return fault
@@ -136,7 +139,7 @@ class RemoteTask:
         return None
 
     async def _deliver(self, request: a2a.SendMessageRequest, position: int) -> None:
-        patience, may_have_arrived = _Patience(self._address.timeout), False
+        patience, may_have_arrived = Patience(self._address.timeout), False
         while True:
             await self._close_stream()
             self._stream.append(self._connection.updates("send_message", request, position))
@@ -156,7 +159,7 @@ class RemoteTask:
 
     async def follow_task(self, task_id: str, position: int) -> Stop:
         """Until it ends or needs an answer."""
-        patience, self._position = _Patience(self._address.timeout), position
+        patience, self._position = Patience(self._address.timeout), position
         with self._explained("Its task may have taken effect, and may still be going. A resume rejoins it."):
             while True:
                 try:
@@ -171,7 +174,7 @@ class RemoteTask:
                         raise
                 await self._close_stream()
 
-    async def _read(self, task_id: str, patience: "_Patience") -> Stop | None:
+    async def _read(self, task_id: str, patience: Patience) -> Stop | None:
         """Read one stream, or take one look. None if the task is still going after that."""
         connection = self._connection
         await connection.open()
@@ -181,15 +184,15 @@ class RemoteTask:
                 task = await connection.call("get_task", a2a.GetTaskRequest(id=task_id))
                 await self._take(a2a.StreamResponse(task=task))
                 patience.renew(keep_delay=True)
-                self._answered = None if patience.has_slowed else self._answered
+                if patience.has_slowed and not (task.status.HasField("timestamp") or task.status.message.message_id):
+                    self._answered = None  # a second question would look just like the first
             if connection.streams:
                 request = a2a.SubscribeToTaskRequest(id=task_id)
                 self._stream.append(connection.updates("subscribe", request, self._position))
         if self._has_stopped():
             return self._stop()
         while self._stream and (update := await anext(self._stream[0], None)) is not None:
-            if not update.HasField("task"):
-                patience.renew()
+            patience.renew(keep_delay=update.HasField("task"))
             progress = await self._take(update)
             if progress and progress.pending is not None:
                 return self._stop(progress.pending)
@@ -284,27 +287,3 @@ def _readable() -> Iterator[None]:
         yield
     except (ValueError, RecursionError) as error:
         raise Fault(f"gave a malformed answer ({error})") from None
-
-
-class _Patience:
-    """Growing waits between tries, for so many seconds after the first try that failed."""
-
-    def __init__(self, seconds: float) -> None:
-        self._seconds, self._delay = seconds, _FIRST_DELAY
-        self._deadline: float | None = None
-
-    @property
-    def has_slowed(self) -> bool:
-        return self._delay == _LONGEST_DELAY
-
-    def renew(self, *, keep_delay: bool = False) -> None:
-        self._deadline, self._delay = None, self._delay if keep_delay else _FIRST_DELAY
-
-    async def wait(self) -> bool:
-        """False if the time is up."""
-        self._deadline = self._deadline or time.monotonic() + self._seconds
-        if (left := self._deadline - time.monotonic()) <= 0:
-            return False
-        await asyncio.sleep(min(self._delay, left))
-        self._delay = min(self._delay * 2, _LONGEST_DELAY)
-        return True
