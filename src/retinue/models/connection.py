@@ -33,7 +33,8 @@ class Connection(asyncio.BufferedProtocol):
     def __init__(self, loop: asyncio.AbstractEventLoop, buffer: memoryview) -> None:
         self._loop = loop
         self._buffer = buffer  # shared, as what is read into it is parsed at once
-        self._parser: HttpResponseParser | None = None
+        self._parser: HttpResponseParser | None = None  # during an exchange
+        self._idle_parser: HttpResponseParser | None = None
         self._waiter: asyncio.Future[None] | None = None
         self._timer: asyncio.TimerHandle | None = None
         self._deadline = self._patience = math.inf
@@ -46,7 +47,7 @@ class Connection(asyncio.BufferedProtocol):
         self.heard = self.complete = self.reusable = self.used = False
 
     def send(self, head: bytes, body: bytes = b"") -> None:
-        self._parser = HttpResponseParser(self)
+        self._parser, self._idle_parser = self._idle_parser or HttpResponseParser(self), None
         self.status, self.headers, self._unread = 0, {}, 0
         self.heard = self.complete = self.reusable = False
         if len(body) < _MOST_UNREAD // 4:
@@ -70,8 +71,9 @@ class Connection(asyncio.BufferedProtocol):
 
     def rest(self, seconds: float) -> bool:
         """Wait for the next exchange, and close after `seconds` without one. False if it cannot be used again."""
-        self._parser, self.used = None, True
+        parser, self._parser, self.used = self._parser, None, True
         if self.reusable and not self.chunks and self.is_open() and not self.transport.get_write_buffer_size():
+            self._idle_parser = parser
             self._expire_in(seconds)
             return True
         self.close()
@@ -148,6 +150,7 @@ class Connection(asyncio.BufferedProtocol):
         self._wake()
 
     def connection_lost(self, exc: Exception | None) -> None:
+        self._idle_parser = None  # it refers back to this object
         if self._timer:
             self._timer.cancel()
         has_length = (

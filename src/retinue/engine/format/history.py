@@ -1,9 +1,9 @@
 """What a run adds to its session's conversation."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
 from typing import Any
 
+from msgspec import Struct, field
 from msgspec.structs import replace
 
 from retinue.core import events as e
@@ -102,13 +102,12 @@ def unread_messages(records: Iterable[Record]) -> list[tuple[str, str]]:
     return list(waiting.items())
 
 
-@dataclass
-class SessionView:
+class SessionView(Struct):
     """A session as a run finds it. It is never changed once made, so runs on any thread can share it."""
 
     conversation: Conversation = field(default_factory=Conversation)
-    state: dict[str, Any] = field(default_factory=dict)
-    holders: dict[str, str] = field(default_factory=dict)  # by root member: who it last handed off to
+    state: dict[str, Any] = {}
+    holders: dict[str, str] = {}  # by root member: who it last handed off to
     turns: int = 0
     revision: str = ""
     # If the conversation lacks the oldest turns, this reads their messages, and blocks while it does.

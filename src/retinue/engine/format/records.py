@@ -34,6 +34,7 @@ Place = tuple[str, str | None, str, tuple[str, ...], str | None, str | None, dic
 KINDS_WITH_CONVERSATION = ("agent", "team", "handoff", "group_chat")
 
 AnyEvent: Any = reduce(operator.or_, (c for c in Event.__subclasses__() if c.__module__ == events.__name__))
+_TRANSIENT = frozenset(events.TRANSIENT)
 
 
 class Record(Struct, omit_defaults=True, gc=False):
@@ -146,7 +147,7 @@ def encode(record: Record, charges: tuple[Charge, ...] = ()) -> Entry:
     )
     if parent is None and type(event) is RunStartedEvent:
         stored = replace(stored, input=None)
-    return Entry(event.seq, dumps(replace(record, event=stored)), not isinstance(event, events.TRANSIENT), charges)
+    return Entry(event.seq, dumps(replace(record, event=stored)), type(event) not in _TRANSIENT, charges)
 
 
 class Decoder:
