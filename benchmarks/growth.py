@@ -163,8 +163,8 @@ async def resume(size):
 # What is counted, the two sizes, and the most that a figure may grow between them.
 CASES = {
     rounds: ("tool rounds", 200, 2000, 12),
-    fan_out: ("delegates at once", 100, 1000, 12),
-    concurrent: ("concurrent runs", 1000, 10_000, 12),
+    fan_out: ("delegates at once", 100, 1000, 11),
+    concurrent: ("concurrent runs", 1000, 10_000, 11),
     depth: ("levels", 2, 20, 15.6),  # 13 times the model calls, with the same fifth to spare
     delta: ("levels above a delta", 1, 20, 1.2),
     lifetime: ("runs in one process", 10_000, 100_000, 1.05),
