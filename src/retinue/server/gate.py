@@ -14,6 +14,7 @@ from retinue.server.access import Access
 from retinue.server.client import CLIENT, Client
 from retinue.server.problems import Problem, invalid, problem_of
 from retinue.server.service import Service
+from retinue.server.sse import STREAM
 
 _requests = logging.getLogger("retinue.requests")
 
@@ -74,6 +75,8 @@ class Gate:
             if scope["method"] in ("POST", "PUT", "PATCH"):
                 receive = await self._checked_body(scope, receive)
             await self._app(scope, receive, send_with_headers)
+            if stream := scope.pop(STREAM, None):
+                await stream.send(receive, send_with_headers)
         except ClientDisconnect:
             pass
         except Exception as error:

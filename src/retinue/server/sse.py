@@ -13,6 +13,7 @@ from retinue.core.jsonio import dumps
 from retinue.server.problems import INTERRUPTED, Problem, problem_of
 from retinue.server.service import Service
 
+STREAM = "retinue.stream"  # its key in a request's ASGI scope
 _HEARTBEAT_SECONDS = 15  # proxies drop a connection that is silent for 30 or 60 seconds
 _BATCH_BYTES = 64 * 1024  # a client that has stopped reading holds about this much, and one more frame
 
@@ -49,6 +50,10 @@ class EventStream(Response):
         self.init_headers({"X-Accel-Buffering": "no", **(headers or {})})
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        """The gate sends it once the route has returned, so that an open stream holds none of FastAPI's frames."""
+        scope[STREAM] = self
+
+    async def send(self, receive: Receive, send: Send) -> None:
         await send({"type": "http.response.start", "status": self.status_code, "headers": self.raw_headers})
         filling = asyncio.create_task(self._fill())
         leaving = asyncio.create_task(_client_left(receive))
