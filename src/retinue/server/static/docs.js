@@ -48,7 +48,7 @@ function describe({ method, path, operationId, summary, description, parameters 
 const operations = Object.entries(spec.paths).flatMap(([path, methods]) =>
   Object.entries(methods).map(([method, operation]) => ({ method, path, ...operation })),
 );
-const groups = [...Map.groupBy(operations, (operation) => operation.tags[0])];
+const groups = [...Map.groupBy(operations, (operation) => operation.tags[0])].sort(([a], [b]) => (b === "Runs") - (a === "Runs"));
 const link = (operation) => html`<a href="#${operation.operationId}">${verb(operation.method)}${operation.summary}</a>`;
 render(groups.map(([tag, members]) => html`<h3>${tag}</h3>${members.map(link)}`), document.getElementById("index"));
 render(
