@@ -156,7 +156,7 @@ def prune(
 ) -> None:
     """Delete old runs that have ended.
 
-    Sessions keep their history, and runs that are waiting or working stay.
+    Their messages leave their sessions' history. Sessions keep their state, and runs that are waiting or working stay.
     """
     from retinue.cli.output import emit, say
     from retinue.view.text import counted
