@@ -259,6 +259,10 @@ def test_a_server_that_cannot_reach_temporal_accepts_runs_and_starts_again(fleet
     work_here()
     assert [fleet.runner.wait(run_id).output for run_id in accepted] == [DONE, DONE]
 
+    with Runner(team, db=fleet.db, workers=absent) as runner, hosted(create_app(runner)) as url, Api(url) as api:
+        fork = api.post(f"/v1/runs/{accepted[0]}/fork")
+    assert (fork.status_code, fork.json()["forked_from"]) == (202, accepted[0])
+
 
 def test_a_run_that_the_workers_code_does_not_match_fails_and_says_so(fleet, work_here):
     work_here(clerk.replace(name=team.name))

@@ -529,11 +529,6 @@ def start_trial(
     return new_run(runner._service, input, options, trial=evaluation, recording=recording).wait()
 
 
-def start_fork(runner: Runner[Any], run_id: str, at: int, **options: Unpack[ForkOptions]) -> Later[Any]:
-    """`fork_async`, in the background."""
-    return in_background(runner._service, forked_run(runner._service, run_id, at, options, background=True), options)
-
-
 def one_off(member: Callee[Any], options: dict[str, Any]) -> tuple[Runner[Any], dict[str, Any]]:
     """A runner for one call of `member.run`, and the options that are left for the run."""
     refuse_unknown("run", options, OneOffOptions)

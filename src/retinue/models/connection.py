@@ -36,7 +36,8 @@ class Connection(asyncio.BufferedProtocol):
         self._parser: HttpResponseParser | None = None  # during an exchange
         self._idle_parser: HttpResponseParser | None = None
         self._waiter: asyncio.Future[None] | None = None
-        self._timer: asyncio.TimerHandle | None = None
+        self._timer: asyncio.Handle | None = None
+        self._timer_due = math.inf  # uvloop's handle for a time that has passed has no when()
         self._deadline = self._patience = math.inf
         self.chunks: list[bytes] = []  # of the body, which have come and have not been taken
         self._unread = 0
@@ -104,13 +105,14 @@ class Connection(asyncio.BufferedProtocol):
     def _expire_in(self, seconds: float) -> None:
         """A read only moves the deadline. The one timer looks at it when it is due."""
         self._deadline = deadline = self._loop.time() + seconds
-        if deadline < (self._timer.when() if self._timer else math.inf):
+        if deadline < self._timer_due:
+            self._timer_due = deadline
             if self._timer:
                 self._timer.cancel()
             self._timer = self._loop.call_at(deadline, self._look, context=contextvars.Context())
 
     def _look(self) -> None:
-        self._timer = None
+        self._timer, self._timer_due = None, math.inf
         if self._deadline > self._loop.time():
             self._expire_in(self._deadline - self._loop.time())
         elif self._waiter or self._parser is None:  # else the reader is slow, which is no silence

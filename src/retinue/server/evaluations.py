@@ -6,8 +6,9 @@ from fastapi import APIRouter, Query, Response
 from pydantic import BaseModel, ConfigDict, Field
 
 from retinue.core.errors import ForbiddenError
-from retinue.engine.options import MAX_COMMENT
-from retinue.engine.runner import start_fork
+from retinue.engine.calls import forked_run
+from retinue.engine.options import MAX_COMMENT, ForkOptions
+from retinue.engine.runner import service_of
 from retinue.evals import case_from_run_async, compare
 from retinue.evals.saved import Evaluations
 from retinue.server import schemas
@@ -110,10 +111,13 @@ async def fork_run(client: CurrentClient, run_id: RunId, body: NewFork | None = 
     row, service = await client.check(run_id), client.service
     _require_admin(client)
     service.admit()
-    runner = service.runner_of(row.member)
-    return Json(
-        client.public(await start_fork(runner, run_id, body.at if body else 0, tools="recorded", **client.scope)), 202
+    options: ForkOptions = {"tools": "recorded", "tenant": client.tenant}
+    fork = forked_run(
+        service_of(service.runner_of(row.member)), run_id, body.at if body else 0, options, background=True
     )
+    with service.handing_over():
+        await fork.until_accepted()
+    return Json(client.public(await client.get(fork.run_id)), 202)
 
 
 @router.get(f"{_RUN}/case", summary="Make a case of a run", response_model=dict[str, Any])
