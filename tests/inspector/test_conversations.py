@@ -132,7 +132,9 @@ def test_text_appears_as_it_is_written_and_a_selection_in_it_is_kept(page, site)
     row.click()
     message_box(page).fill("a draft")
     reply = page.get_by_label("Step details").get_by_text("Right")
+    reply.click()  # as a person's selecting would, this takes the focus out of the message box
     reply.evaluate("(block) => getSelection().setBaseAndExtent(block.firstChild, 0, block.firstChild, 5)")
+    assert page.evaluate("getSelection().toString()") == "Right"
     model.go()
     expect(row.locator(".gist")).to_have_text("Right answer")
     model.go()
