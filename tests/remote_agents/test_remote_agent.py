@@ -113,6 +113,24 @@ def test_a_retinues_events_approvals_and_questions_come_into_the_tree():
         assert streamed_text(RemoteAgent(name="desk", url=api.url).run("hi", stream=True)) == "Desk: Billing: Clerk: hi"
 
 
+def test_a_remote_timer_or_approver_is_waited_for_and_not_asked_about():
+    @tool(requires_approval=True, approvers=["manager"])
+    async def pay(ctx: retinue.Context) -> str:
+        """Pay."""
+        await ctx.sleep(0.2)
+        return "Paid."
+
+    shop = Agent(name="shop", tools=[pay], model=ScriptedModel(call("pay"), "It is paid."))
+    tokens = {**TOKENS, "token-of-manager": retinue.Caller("max", roles=["manager"])}
+    with served(shop, tokens=tokens) as api, Api(api.url, "token-of-manager") as manager:
+        remote = RemoteAgent(name="shop", url=api.url, headers={"Authorization": "Bearer token-of-ada"})
+        with Runner(remote) as runner:
+            id = runner.start("Pay").run_id
+            until(lambda: any(getattr(event, "name", "") == "remote_input_requested" for event in runner.events(id)))
+            manager.answer(until(lambda: manager.get("/v1/inbox").json()["runs"])[0], True)
+            assert runner.wait(id).output == "It is paid."
+
+
 def test_an_answer_that_the_server_refuses_is_asked_for_again():
     with served(desk) as api, Runner(RemoteAgent(name="desk", url=api.url)) as runner:
         again = answer(runner, runner.run("refund"), Approve(arguments={"amount": "lots"}))
@@ -182,6 +200,35 @@ def test_a_cancel_reaches_a_task_that_is_running_or_paused(tmp_path):
         assert runner.run("refund", session_id="s").status == "paused"
         runner.run("hi", session_id="s", supersede=True)
         assert len(api.ids(status="cancelled")) == 3
+
+
+def test_a_workflows_deadline_cancels_the_task(tmp_path):
+    latch = Latch(tmp_path)
+
+    @workflow
+    async def hurried(ctx, url):
+        try:
+            async with asyncio.timeout(None) as deadline:
+                reached = asyncio.ensure_future(asyncio.to_thread(latch.reached))
+                reached.add_done_callback(lambda _: deadline.reschedule(0))
+                return await ctx.call(RemoteAgent(name="desk", url=url), latch.task)
+        except TimeoutError:
+            return "Too slow."
+
+    with served(desk) as api:
+        assert hurried.run(api.url).output == "Too slow."
+        assert len(api.ids(status="cancelled")) == 1
+
+
+def test_what_the_remote_server_hides_and_its_tools_results_stay_there():
+    with served(desk, tokens=TOKENS, hide=["errors"]) as api:
+        remote = RemoteAgent(name="desk", url=api.url, headers={"Authorization": "Bearer token-of-ada"})
+        with Runner(remote) as runner:
+            with pytest.raises(RunError, match="An administrator can see why"):
+                runner.run("fail", run_id="r")
+            assert "ledger" not in str(runner.events("r"))
+            done = answer(runner, runner.run("refund"), True)
+            assert "refunded" not in str([event for event in runner.events(done.run_id) if event.type == "custom"])
 
 
 def test_a_task_that_a_siblings_failure_cancelled_is_in_doubt_on_a_resume(tmp_path):

@@ -8,7 +8,7 @@ from a2a import types as a2a
 from a2a.client import ClientConfig, create_client
 from google.protobuf.json_format import MessageToDict
 from serving.desk import desk
-from serving.hosting import Api, Latch, hosted, served
+from serving.hosting import Api, Latch, frames, hosted, served
 from starlette.applications import Starlette
 from starlette.routing import Mount
 
@@ -122,6 +122,18 @@ def test_a_timer_or_a_signal_is_not_input_required():
             send(api.url, "paid", task_id=id)
 
 
+def test_a_subscription_lasts_through_a_pause_until_the_task_ends():
+    with served(desk) as api:
+        id = send(api.url, "question")["id"]
+        call = {"jsonrpc": "2.0", "id": 1, "method": "SubscribeToTask", "params": {"id": id}}
+        with api.stream("POST", "/a2a", json=call) as response:
+            updates = (frame["data"]["result"] for frame in frames(response))
+            assert gist(next(updates)["task"]) == ("INPUT_REQUIRED", "Which order?")
+            send(api.url, "A-7", task_id=id)
+            states = [update["statusUpdate"]["status"]["state"] for update in updates if "statusUpdate" in update]
+    assert set(states[:-1]) == {"TASK_STATE_WORKING"} and states[-1] == "TASK_STATE_COMPLETED"
+
+
 def test_a_task_is_cancelled_and_listed(tmp_path):
     with served(desk) as api:
         latch, done = Latch(tmp_path), [send(api.url, "hi")["id"] for _ in range(2)]
@@ -188,4 +200,5 @@ def test_bad_calls_get_the_protocols_errors():
         assert [api.post("/a2a", json=body).json()["error"]["code"] for body, _ in cases] == [c for _, c in cases]
         for body in (b"{", b"[" * 100_000):
             assert api.post("/a2a", content=body).json()["error"]["code"] == -32700
+        assert api.post("/a2a", content=b"hi", headers={"Content-Type": "text/plain"}).json()["error"]["code"] == -32005
         assert api.ids() == []

@@ -86,11 +86,12 @@ class Gate:
 
     async def _checked_body(self, scope: Scope, receive: Receive) -> Receive:
         body = await self._read(Request(scope, receive))
-        if body and not _JSON_RPC.fullmatch(_route_path(scope)):  # JSON-RPC has its own way to refuse a body
-            _check_json(body, self._max_json_depth)
-        # It is JSON, whatever it was labelled: `curl -d` calls it a form. The Origin check keeps real forms out.
-        others = [header for header in scope["headers"] if header[0] != b"content-type"]
-        scope["headers"] = [*others, (b"content-type", b"application/json")]
+        if not _JSON_RPC.fullmatch(_route_path(scope)):  # which has its own way to refuse a body
+            if body:
+                _check_json(body, self._max_json_depth)
+            # It is JSON, whatever it was labelled: `curl -d` calls it a form. The Origin check keeps real forms out.
+            others = [header for header in scope["headers"] if header[0] != b"content-type"]
+            scope["headers"] = [*others, (b"content-type", b"application/json")]
         unread = [{"type": "http.request", "body": body}]
 
         async def replay() -> Message:

@@ -63,7 +63,7 @@ async def respond(client: Client, request: Request) -> Response:
         member_of(client.service, name)
     id = None
     try:
-        id, method, given = _envelope(await request.body(), request.app.state.max_json_depth)
+        id, method, given = await _envelope(request)
         call = _Call(client, request)
         result = await call.carry_out(method, _parameters(request, method, given))
     except errors.A2AError as error:
@@ -88,10 +88,12 @@ async def respond(client: Client, request: Request) -> Response:
     return EventStream(frames(), client.service, error_frame, headers)
 
 
-def _envelope(body: bytes, max_depth: int) -> tuple[object, str, object]:
+async def _envelope(request: Request) -> tuple[object, str, object]:
     try:
-        call = parse_json(body, max_depth)
+        call = parse_json(await request.body(), request.app.state.max_json_depth)
     except ValueError as error:
+        if "json" not in (label := request.headers.get("content-type", "json")):
+            raise errors.ContentTypeNotSupportedError(f"The body must be JSON, not {label!r:.60}.") from None
         raise errors.JSONParseError(f"The body is not usable JSON: {error}.") from None
     match call:
         case {"jsonrpc": "2.0", "method": str(method), **rest} if type(rest.get("id")) in (str, int, type(None)):

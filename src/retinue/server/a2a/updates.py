@@ -39,7 +39,7 @@ _DETAILS: dict[type[e.Event], tuple[str, ...]] = {
 async def until_changed(client: Client, run: Run) -> None:
     """Wait for a paused run to go on. Nothing announces that to other processes, so it looks."""
     delay = _FIRST_LOOK
-    while (row := await client.check(run.run_id)).status == "paused" and row.updated == run.updated:
+    while (now := await client.get(run.run_id)).status == "paused" and now.updated == run.updated:
         await asyncio.sleep(delay)
         delay = min(delay * 1.5, _SLOWEST_LOOK)
 
