@@ -58,7 +58,7 @@ class RemoteAgent(Pattern[Output]):
 
     async def act(self, ctx: PatternContext, input: Any) -> Any:
         if ctx.read_only and not self.read_only:
-            raise ConfigError(f"Nothing can keep {self._address} to reading. If it only reads, give it read_only=True.")
+            raise ConfigError(f"{self._address} cannot be kept to reading. If it only reads, give it read_only=True.")
         async with self._task_class(self._address, ctx) as remote:
             # Only a Retinue knows a message that it has seen before. To another, a message in doubt is not sent again.
             is_retinue = await ctx.step(remote.read_card, idempotent=True)
