@@ -23,4 +23,5 @@ def test_schemathesis_finds_no_server_error(tmp_path):
         done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
         api.headers["Authorization"] = "Bearer token-of-ada"
         assert done.returncode == 0, done.stdout + done.stderr
-        assert api.ids(status="completed"), "no generated request got as far as a run"
+        # From the ledger, as the fuzzer may have deleted every run that it made.
+        assert api.get("/v1/usage").json()["total"]["model_calls"], "no generated request got as far as a run"
