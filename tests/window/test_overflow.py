@@ -7,7 +7,7 @@ from promises.trees import history_fault
 
 from retinue import Agent, GroupChat, Handoff, History, ModelError, RunError, Runner, Team
 from retinue.engine.runner import service_of
-from retinue.testing import ScriptedModel, call, crash_test
+from retinue.testing import ScriptedModel, call, crash_test, replay
 
 
 def narrow(respond, window=3000):
@@ -124,3 +124,26 @@ def test_with_a_short_history_a_restart_reads_only_the_last_turns(tmp_path, monk
     assert sum(seen) < 15 and len(restarted.history("s")) == 52
     runner(instructions=lambda ctx: f"{len(ctx.history)} from {ctx.history[0].text}").run("last", session_id="s")
     assert model.requests[-1].instructions == "52 from 0"
+
+
+@pytest.mark.parametrize("kind", ["agent", "handoff", "group_chat"])
+@pytest.mark.parametrize("history", [None, 2, History(condense_at=500), History(keep_results=0)])
+def test_unchanged_code_replays_every_turn_of_a_session_that_was_shrunk(kind, history):
+    runner = Runner(desk(kind, narrow(fetching, 3000 if history in (None, 2) else 30_000), history=history))
+    for text in ["50000 0", *["900 0"] * 8, "w" * 2500, "10 4000", "Bye."]:
+        assert replay(runner, runner.run(text, session_id="s").run_id).output == "Fine."
+
+
+def test_a_fork_is_sent_the_summary_and_previews_that_its_original_was():
+    runner = Runner(desk("agent", model := narrow(fetching)))
+    for text in ["w" * 2000, "v" * 2000, "50000 0", "Bye."]:
+        last = runner.run(text, session_id="s")
+    sent, before = model.requests[-1].messages, len(model.requests)
+    runner.fork(last.run_id, at=0)
+    assert [request.messages for request in model.requests[before:]] == [sent]
+
+
+def test_shrinking_ends_though_the_model_made_up_very_long_tool_names():
+    replies = [call("n" * 400), call("m" * 400), "Fine."]
+    model = narrow(lambda request: replies.pop(0), 700)
+    assert Agent(name="a", model=model).run("go").output == "Fine."

@@ -120,9 +120,12 @@ class StoreError(RetinueError):
     """The journal cannot be read or written."""
 
 
+OVERFLOWS = ("context_window", "too_large")
+
+
 def is_overflow(error: RunError) -> bool:
     """Whether a model refused its request as too long."""
-    return isinstance(error.__cause__, ModelError) and error.__cause__.kind in ("context_window", "too_large")
+    return isinstance(error.__cause__, ModelError) and error.__cause__.kind in OVERFLOWS
 
 
 def suggestion(word: str, choices: Iterable[str]) -> str:

@@ -28,7 +28,8 @@ def handle_of(message: Message) -> str:
 
 def shortened(message: Message, characters: int) -> Message:
     """The message with only so many characters of its text, and a line that says what it stands for."""
-    what = f"result of {message.tool}" if message.role == "tool" else "message"
+    # The line must stay short, or shortening would never end. A model can make up a tool's name of any length.
+    what = f"result of {message.tool!s:.64}" if message.role == "tool" else "message"
     files = f" and {len(message.files)} file(s)" if message.files else ""
     size, handle = f"{len(message.text):,} characters{files}", f"{READ_RESULT} handle: {handle_of(message)}"
     if not characters:

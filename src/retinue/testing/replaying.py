@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from retinue.core import events as e
 from retinue.core.blocking import block_on
-from retinue.core.errors import ConfigError, RunError, ToolError
+from retinue.core.errors import OVERFLOWS, ConfigError, RunError, ToolError
 from retinue.core.failures import error_of
 from retinue.core.jsonio import as_text
 from retinue.core.messages import ModelRequest, ModelResponse
@@ -81,6 +81,7 @@ class _StoredRun(Plugin):
         self.row, self.records, self.session = row, records, session
         self.steps = addresses(Index().catch_up(records))
         self.reached: set[Address] = set()
+        self.overflows = _recovered_overflows(records)
         self.model = StandIn(self.reply)
 
     def order_of(self, step: Step) -> RecordedStep | None:
@@ -104,12 +105,15 @@ class _StoredRun(Plugin):
         self.reached.add(address)
         return recorded
 
+    def _error_of(self, failed: Record) -> BaseException:
+        error = error_of(failed.event.error, self.row.run_id, failed.shape)
+        return error.__cause__ or error
+
     async def _outcome(self, step: Step, recorded: RecordedStep) -> Record:
         if recorded.failed_at and (recorded.contained or not (recorded.draft or recorded.done)):
             failed = next(record for record in self.records if record.event.seq == recorded.failed_at)
             if not recorded.draft:
-                error = error_of(failed.event.error, self.row.run_id, failed.shape)
-                raise error.__cause__ or error
+                raise self._error_of(failed)
         if (record := recorded.draft or recorded.done) is None:
             await until_cancelled()
             await self._differs(step, "now waits for a call that never ended in the stored run.")
@@ -119,11 +123,15 @@ class _StoredRun(Plugin):
         recorded = await self._find(step, "a model call")
         place = recorded.first and (recorded.first.event.run_id, recorded.first.event.step)
         starts = [r.event for r in self.records if isinstance(r.event, e.ModelCallStartedEvent)]
+        refusal = refusals.pop(0) if (refusals := self.overflows.get(place)) else None
+        starts = [start for start in starts if start.seq < refusal.event.seq] if refusal else starts
         if seqs := [start.seq for start in starts if (start.run_id, start.step) == place]:
             then, now = _lines(request_sent(self.row, self.records, self.session, seqs[-1])), _lines(request)
             if then != now:
                 diff = "\n".join(difflib.unified_diff(then, now, "stored", "now", n=1, lineterm=""))
                 await self._differs(step, f"now sends its model something else:\n{diff}")
+        if refusal:
+            raise self._error_of(refusal)
         response: ModelResponse = (await self._outcome(step, recorded)).event.response
         if recorded.parent and recorded.segment.startswith("m"):  # messages that were sent while this call was made
             following = f"i{int(recorded.segment[1:]) + 1}."
@@ -193,6 +201,21 @@ class _StoredRun(Plugin):
         if isinstance(event, e.InputAnsweredEvent):
             return not recorded.segment.startswith("~doubt")
         return isinstance(event, e.StepCompletedEvent) and bool(recorded.starts)
+
+
+def _recovered_overflows(records: list[Record]) -> dict[object, list[Record]]:
+    """For each model call, by its run and step: the times that it was too long and was then made with less."""
+    found: dict[object, list[Record]] = {}
+    refused: dict[object, Record] = {}
+    for record in records:
+        place = (event := record.event).run_id, event.step
+        if isinstance(event, e.CallFailedEvent) and event.error.kind in OVERFLOWS:
+            refused[place] = record
+        elif isinstance(event, e.ModelCallStartedEvent) and place in refused:
+            found.setdefault(place, []).append(refused.pop(place))
+        elif isinstance(event, e.RunFailedEvent):  # nothing was left to give up
+            refused = {other: failure for other, failure in refused.items() if failure.event.run_id != event.run_id}
+    return found
 
 
 def _lines(request: ModelRequest) -> list[str]:

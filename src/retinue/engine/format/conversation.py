@@ -35,7 +35,7 @@ class Conversation:
     def __init__(self, messages: Sequence[Message] = ()) -> None:
         self.messages = list(messages)
         self.summary: Summary | None = None
-        self._shortened: dict[int, Message] = {}  # by position
+        self.shortened: dict[int, Message] = {}  # by position
         self.tokens = 0  # as the provider last counted them
         self.route: ToolCall | None = None  # the last reply's routing call
         self._calls: dict[str, ToolCall] = {}
@@ -44,16 +44,16 @@ class Conversation:
 
     def copy(self) -> "Conversation":
         other = Conversation(self.messages)
-        other.summary, other.tokens, other._shortened = self.summary, self.tokens, self._shortened.copy()
+        other.summary, other.tokens, other.shortened = self.summary, self.tokens, self.shortened.copy()
         return other
 
     @property
     def shown(self) -> list[Message]:
         """The messages, with each preview or stub in the place of the message that it stands for."""
-        if not self._shortened:
+        if not self.shortened:
             return self.messages
         shown = self.messages.copy()
-        for position, message in self._shortened.items():
+        for position, message in self.shortened.items():
             shown[position] = message
         return shown
 
@@ -61,7 +61,7 @@ class Conversation:
         latest, self.tokens = self.latest(), 0
         for position, message in enumerate(self.messages):
             if message is not latest and handle_of(message) in handles:
-                self._shortened[position] = shortened(message, characters)
+                self.shortened[position] = shortened(message, characters)
 
     def add(self, message: Message) -> None:
         if self._calls:

@@ -19,6 +19,7 @@ from retinue.core.messages import Citation, Message, ModelResponse
 from retinue.core.pauses import Request
 from retinue.core.readonly import read_only_metadata
 from retinue.core.recorded import RecordedCall
+from retinue.core.shortening import Summary
 from retinue.core.usage import NO_USAGE, Charge, Usage
 from retinue.engine.format.instructions import Quoting
 from retinue.engine.format.offers import Offer
@@ -89,6 +90,10 @@ class ForkBase(Struct, omit_defaults=True):
     messages: list[Message] = []
     state: dict[str, Any] = {}
     holders: dict[str, str] = {}
+    # What models were shown in place of those messages.
+    summary: Summary | None = None
+    shortened: list[tuple[int, Message]] = []
+    tokens: int = 0
 
 
 class RunOutcome(Struct, omit_defaults=True):

@@ -39,8 +39,11 @@ _NO_SESSION = SessionView()
 
 def session_of_request(request: RunRequest) -> SessionView:
     """What a run that is in no session begins from: nothing, unless it is a fork."""
-    base = request.fork
-    return SessionView(Conversation(base.messages), base.state, base.holders) if base else _NO_SESSION
+    if (base := request.fork) is None:
+        return _NO_SESSION
+    said = Conversation(base.messages)
+    said.summary, said.shortened, said.tokens = base.summary, dict(base.shortened), base.tokens
+    return SessionView(said, base.state, base.holders)
 
 
 def no_run(run_id: object) -> NotFoundError:

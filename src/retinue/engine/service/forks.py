@@ -23,8 +23,10 @@ def entries_until(at: int, row: RunRow, entries: list[Entry]) -> tuple[Entry, ..
 
 def detach(request: RunRequest, session: SessionView) -> None:
     """Give a request what its run had from its session, so that it can run outside it."""
-    if session.conversation.messages or session.state or session.holders:
-        request.fork = ForkBase(session.conversation.messages, session.state, session.holders)
+    if (said := session.conversation).messages or session.state or session.holders:
+        request.fork = ForkBase(
+            said.messages, session.state, session.holders, said.summary, list(said.shortened.items()), said.tokens
+        )
 
 
 def copy_of(row: RunRow, run_id: str, request: RunRequest) -> RunRow:
