@@ -7,7 +7,8 @@ import pytest
 
 from retinue import Agent, BusyError, ForbiddenError, Hooks, Runner, Team, ask_user
 from retinue.engine.service import management
-from retinue.testing import ScriptedModel, call
+from retinue.testing import ScriptedModel, call, replay
+from retinue.tools import Toolset
 
 seen = []
 
@@ -70,3 +71,19 @@ def test_a_message_in_mid_run_is_checked_whoever_sends_it(opened, file, sender, 
     sent.set()
     reader.join()
     assert stream.result.output == "go [card]"
+
+
+def test_a_toolsets_hook_screens_what_is_sent_before_a_stream_has_begun(opened):
+    class Redacting(Toolset):
+        hooks = GUARD
+
+        async def tools(self, ctx):
+            return []
+
+    model = ScriptedModel(lambda request: " ".join(message.text for message in request.messages))
+    runner = opened(Agent(name="a", tools=[Redacting()], model=model))
+    stream = runner.run("go", stream=True)
+    for text in ("4111-1111", "forbidden", "please"):
+        stream.send(text)
+    list(stream)
+    assert stream.result.output == replay(runner, stream.run_id).output == "go [card] please"

@@ -4,6 +4,8 @@ import pytest
 
 from retinue import Agent, GroupChat, Handoff, Parallel, Pipeline, ReplayError, Team, tool, workflow
 from retinue.testing import ScriptedModel, call, replay
+from retinue.tools import Knowledge, diff
+from retinue.tools.baselines import baselines_folder
 
 
 def respond(request):
@@ -92,3 +94,17 @@ def test_a_due_run_that_the_code_cannot_resume_stays_due(opened, file, skip_ahea
     skip_ahead(61)
     assert version("two").wake() == [] and "cannot go on" in caplog.text
     assert [run.status for run in version("one").wake()] == ["completed"]
+
+
+def test_the_check_leaves_what_toolsets_keep_where_it_was(opened, file, tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    (workspace := tmp_path / "work").mkdir()
+    knowledge, agent = Knowledge(), billing([], model=ScriptedModel(respond=respond))
+    agent = agent.replace(tools=[*agent.tools, knowledge, diff])
+    runner = opened(agent, db=file, dependencies={"workspace": workspace})
+    paused = runner.run("go")
+    assert runner.check_open_runs() == []
+    knowledge.add("Refunds take a week.", id="policy")
+    assert [hit.id for hit in Knowledge(db=file).search("refunds")] == ["policy"]
+    runner.delete(paused.run_id)
+    assert list(baselines_folder().iterdir()) == []

@@ -83,8 +83,9 @@ class _Handle(Generic[Output]):
 
     def send(self, text: str) -> None:
         """Give the agent that is talking with the user a message, at its next step."""
-        text, guard = as_message(text), self._attempt.guard
-        self._attempt.send(block_on(guard(text)) if guard else text)
+        text, attempt = as_message(text), self._attempt
+        if not attempt.send_early(text):
+            attempt.send(block_on(attempt.guard(text)) if attempt.guard else text)
 
     def _claim(self) -> None:
         if self._read:

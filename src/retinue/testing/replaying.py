@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from retinue.core import events as e
 from retinue.core.blocking import block_on
+from retinue.core.context import current_step
 from retinue.core.errors import OVERFLOWS, ConfigError, RunError, ToolError
 from retinue.core.failures import error_of
 from retinue.core.jsonio import as_text
@@ -84,6 +85,11 @@ class _StoredRun(Plugin):
         self.overflows = _recovered_overflows(records)
         self.model = StandIn(self.reply)
 
+    def observe(self, event: e.Event, request: ModelRequest | None) -> None:
+        is_start = isinstance(event, e.RunStartedEvent) and not event.resumed
+        if is_start and (recorded := self.steps.get(address_of(step := current_step.get()))):
+            _send_again(step, recorded, 0)
+
     def order_of(self, step: Step) -> RecordedStep | None:
         return self.steps.get(address_of(step))
 
@@ -134,10 +140,7 @@ class _StoredRun(Plugin):
             raise self._error_of(refusal)
         response: ModelResponse = (await self._outcome(step, recorded)).event.response
         if recorded.parent and recorded.segment.startswith("m"):  # messages that were sent while this call was made
-            following = f"i{int(recorded.segment[1:]) + 1}."
-            for segment, sent in recorded.parent.children.items():
-                if segment.startswith(following) and sent.done:
-                    step.execution.inbox.append((sent.done.shape, sent.done.event.message.text))
+            _send_again(step, recorded.parent, int(recorded.segment[1:]) + 1)
         return response
 
     async def call_function(self, step: Step, call: Callable[[], Awaitable[Any]]) -> Any:
@@ -201,6 +204,13 @@ class _StoredRun(Plugin):
         if isinstance(event, e.InputAnsweredEvent):
             return not recorded.segment.startswith("~doubt")
         return isinstance(event, e.StepCompletedEvent) and bool(recorded.starts)
+
+
+def _send_again(step: Step, run: RecordedStep, turn: int) -> None:
+    """Send the messages that the stored run took before this turn."""
+    for segment, sent in run.children.items():
+        if segment.startswith(f"i{turn}.") and sent.done:
+            step.execution.inbox.append((sent.done.shape, sent.done.event.message.text))
 
 
 def _recovered_overflows(records: list[Record]) -> dict[object, list[Record]]:

@@ -94,7 +94,8 @@ class StepContext:
 
     @property
     def db(self) -> Any:
-        return self._step.execution.environment.store
+        execution = self._step.execution
+        return next((plugin.db for plugin in execution.plugins if plugin.db), execution.environment.store)
 
     @property
     def history(self) -> tuple[Message, ...]:

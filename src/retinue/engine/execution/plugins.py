@@ -8,6 +8,7 @@ from retinue.core.messages import ModelRequest
 from retinue.core.pauses import Request
 from retinue.engine.replay.index import RecordedStep
 from retinue.models.base import Model
+from retinue.stores.base import Store
 from retinue.stores.keys import Key
 
 
@@ -15,6 +16,7 @@ class Plugin:
     """Each attempt makes its own, from the factories that its runner has and from those in `installed`."""
 
     model: Model | None = None  # stands in for every member's model
+    db: Store | None = None  # is `ctx.db`, in place of the store that has the journal
     replays_only = False  # the attempt stops where its replay ends, and does nothing new
 
     def observe(self, event: Event, request: ModelRequest | None) -> None:

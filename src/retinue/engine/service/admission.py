@@ -240,6 +240,7 @@ class Admission:
         for_workers = is_new and attempt.background and self._workers is not None
         if self.guard.hooks:
             attempt.guard = partial(self.guard.check, row, dependencies=attempt.dependencies)
+        await attempt.screen_early_messages()
         attempt.listen(lease)
         turn: SessionRow | Lease | None = None
         if row.session_id is not None:

@@ -81,6 +81,7 @@ class Attempt:
         self._work, self._environment, self._in_flight, self._clean_up = work, environment, in_flight, clean_up
         self._answered: asyncio.Event | None = None
         self._sent: list[tuple[str, str]] = []
+        self._early: list[str] | None = []  # messages that were sent before `guard` was known
         self._lock = threading.Lock()
 
     def begin(self) -> asyncio.Task[None]:
@@ -178,6 +179,24 @@ class Attempt:
             self._sent.append((id or os.urandom(8).hex(), text))
         self._on_loop(self._journal_messages)
 
+    def send_early(self, text: str) -> bool:
+        """Keep a message for `screen_early_messages`. False if it is too late for that, as `guard` is known."""
+        with self._lock:
+            if self._early is None or not self._takes_messages:
+                return False
+            self._early.append(text)
+            return True
+
+    async def screen_early_messages(self) -> None:
+        """Call it once `guard` is set, if there is to be one."""
+        while True:
+            with self._lock:
+                if not self._early:
+                    self._early = None
+                    return
+                text = self._early.pop(0)
+            await self._send_if_allowed(text)
+
     def _journal_messages(self) -> None:
         while (root := self._root) and root.started and self._sent:
             id, text = self._sent.pop(0)
@@ -213,8 +232,8 @@ class Attempt:
 
         lease.listen(on_signal)
 
-    async def _send_if_allowed(self, text: str, id: str) -> None:
-        """For a message whose sender had no member, and so none of its hooks."""
+    async def _send_if_allowed(self, text: str, id: str | None = None) -> None:
+        """For a message whose sender could not run the hooks."""
         try:
             self.send(await self.guard(text) if self.guard else text, id)
         except RetinueError as error:

@@ -29,7 +29,9 @@ class MessageGuard:
     """Nobody knows yet which member will read the message, so the hooks of all of them apply."""
 
     def __init__(self, member: Runnable[Any], settings: Settings) -> None:
-        everyone = (*settings.hooks.all, *(hooks for inner in walk(member) for hooks in inner.hooks))
+        everyone = list(settings.hooks.all)
+        for inner in walk(member):
+            everyone += [*inner.hooks, *(hooks for toolset in inner.toolsets for hooks in toolset.hooks)]
         self.hooks = list({id(h.before_message): h.before_message for h in everyone if h.before_message}.values())
         self._dependencies = {**settings.dependencies, **member.dependencies}
 

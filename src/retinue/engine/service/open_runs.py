@@ -17,7 +17,7 @@ from retinue.engine.reading.result import RunStatus, status_of
 from retinue.engine.reading.scope import Scope
 from retinue.engine.service.forks import copy_of, detach
 from retinue.engine.service.service import RunService
-from retinue.stores.base import RunFilter, RunRow
+from retinue.stores.base import RunFilter, RunRow, Store
 from retinue.stores.memory import MemoryStore
 
 
@@ -33,7 +33,12 @@ class BrokenRun:
 
 
 class _ReplayOnly(Plugin):
+    """Toolsets see the real database, or they would move what they keep for a run to the copy's."""
+
     replays_only = True
+
+    def __init__(self, db: Store) -> None:
+        self.db = db
 
 
 async def check_open_runs(service: RunService, dependencies: Mapping[str, Any]) -> list[BrokenRun]:
@@ -56,7 +61,7 @@ async def check_open_runs(service: RunService, dependencies: Mapping[str, Any]) 
 
 def checker_of(service: RunService) -> RunService:
     """A service for the same member, in memory, whose attempts stop where their replay ends. Close it after use."""
-    settings = replace(service.settings, plugins=[_ReplayOnly], quota=None)
+    settings = replace(service.settings, plugins=[partial(_ReplayOnly, service.store)], quota=None)
     return RunService(service.require_member(), settings, MemoryStore())
 
 

@@ -53,8 +53,8 @@ async def choose_model(step: Step, choice: ModelChoice | None) -> Model:
                 f'The model= function must return a Model or "provider:model", not {type(chosen).__name__}.'
             )
         check_model(model := models.get(chosen, name), name, priced=frame.has_cost_limit)
-        execution.done_once[key] = model
-    found: Model = execution.done_once[key]
+        execution.done_once[key] = model, choice  # the function is kept, so that the id stays its own
+    found: Model = execution.done_once[key][0]
     return found
 
 
