@@ -13,8 +13,10 @@ export ASK
 demo: $(VENV)/$(if $(RETINUE_MODEL),.core,.local)
 	@$(BIN)/retinue run --model "$${RETINUE_MODEL:-local}" -- examples/support/desk.py:desk "$$ASK"
 
+# Hundreds of tests start a process, which would compile Retinue anew where PYTHONDONTWRITEBYTECODE is set.
 test: $(VENV)/.dev
-	$(BIN)/pytest -q -n 3 --dist loadgroup
+	$(BIN)/python -m compileall -q src
+	$(BIN)/pytest -q -n 4 --dist loadgroup
 
 test-inspector: $(VENV)/.dev
 	INSPECTOR_DEPLOYED=1 $(BIN)/pytest -q tests/inspector

@@ -16,7 +16,7 @@ expect.set_options(timeout=30_000)
 _WATCH_POLICY = "addEventListener('securitypolicyviolation', (e) => reportError(new Error(`blocked ${e.blockedURI}`)))"
 
 
-@pytest.fixture(scope="package")
+@pytest.fixture(scope="module")  # Playwright keeps an event loop running in this thread until it is closed
 def browser_of():
     with sync_playwright() as playwright, contextlib.ExitStack() as browsers:
         yield functools.cache(lambda engine: browsers.enter_context(launch(playwright, engine)))

@@ -13,9 +13,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from retinue.cli.options import DB_VARIABLE, DEFAULT_DB, keep_out_of_git, read_dependencies
-from retinue.core.callers import Caller
 
 if TYPE_CHECKING:
+    from retinue.core.callers import Caller
     from retinue.engine.runner import Runner
     from retinue.member import Member
 
@@ -37,7 +37,7 @@ class Invocation:
     target: str
     db: str = DEFAULT_DB
     tenant: str | None = None
-    by: Caller | None = None  # who answers
+    by: "Caller | None" = None  # who answers
     model: str | None = None
     deps: Sequence[str] | None = None
     workspace: Path | None = None
