@@ -108,7 +108,10 @@ def test_help_lists_every_command_and_imports_nothing_heavy(folder):
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert not imported & {"httptools", "asyncio", "msgspec", "pydantic", "rich", "sqlite3", "yaml"}
     listed = re.findall(r"^  ([a-z]+)  ", done.stdout.partition("Commands:")[2], re.M)
-    assert " ".join(listed) == "run chat runs show resume fork cancel prune check code serve ui worker mcp"
+    assert " ".join(listed) == (
+        "run chat runs show resume fork feedback cancel signal wake prune inbox usage index check code serve ui worker "
+        "mcp memories schedules eval"
+    )
     assert re.fullmatch(r"retinue \d+\.\d+\.\d+\n", folder.sh("retinue --version").stdout)
 
 

@@ -8,7 +8,6 @@ import typer
 
 from retinue.cli import options
 from retinue.cli.code import exit_if_rejected
-from retinue.core.callers import Caller
 from retinue.core.errors import ConfigError
 
 if TYPE_CHECKING:
@@ -50,6 +49,7 @@ def resume(
     from retinue.cli.drive import Invocation, follow, settle
     from retinue.cli.output import stdout_kept_clean
     from retinue.cli.target import load_target
+    from retinue.core.callers import Caller
 
     if role and by is None:
         raise ConfigError("--role goes with --by USER.")
