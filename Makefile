@@ -8,7 +8,7 @@ ASK ?= When will order 1042 arrive?
 override ASK := $(value ASK)
 export ASK
 
-.PHONY: demo test test-inspector test-local test-lowest test-newest docs lint soak bench cluster
+.PHONY: demo test test-slow test-inspector test-local test-lowest test-newest docs lint soak bench cluster
 
 demo: $(VENV)/$(if $(RETINUE_MODEL),.core,.local)
 	@$(BIN)/retinue run --model "$${RETINUE_MODEL:-local}" -- examples/support/desk.py:desk "$$ASK"
@@ -18,9 +18,12 @@ test: $(VENV)/.dev
 	$(BIN)/python -m compileall -q src
 	$(BIN)/pytest -q -n 4 --dist loadgroup
 
+test-slow: $(VENV)/.dev
+	$(BIN)/pytest -q -n 3 --dist loadgroup -m slow
+
 test-inspector: $(VENV)/.dev
-	INSPECTOR_DEPLOYED=1 $(BIN)/pytest -q tests/inspector
-	INSPECTOR_BROWSER=firefox $(BIN)/pytest -q tests/inspector
+	INSPECTOR_DEPLOYED=1 $(BIN)/pytest -q -m "" tests/inspector
+	INSPECTOR_BROWSER=firefox $(BIN)/pytest -q -m "" tests/inspector
 
 test-local: $(VENV)/.dev
 	$(BIN)/pytest -m local
@@ -39,7 +42,8 @@ NEWEST := $(VENV)-newest
 test-newest: | $(BIN)/uv
 	$(BIN)/uv venv --quiet --clear --python .cache/python/bin/python $(NEWEST)
 	$(BIN)/uv pip install --quiet --python $(NEWEST)/bin/python --constraint constraints.txt -e . pytest pytest-timeout pytest-xdist
-	$(NEWEST)/bin/pytest -q -n 2 tests/promises tests/runtime tests/durable -k "not postgres and not sqlite"
+	$(NEWEST)/bin/pytest -q -n 2 tests/runtime tests/durable/test_pauses.py tests/promises/test_random_trees.py \
+		-k "not (postgres or sqlite or journal_boundary or real_kills)"
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
@@ -52,7 +56,7 @@ docs: $(VENV)/.docs
 	$(BIN)/zensical build --strict
 	@echo "To read and search it, run: $(BIN)/zensical serve"
 
-soak: $(VENV)/.dev
+soak: test-slow
 	cd tests && $(abspath $(BIN))/python -m promises.soak
 
 bench: $(VENV)/.dev

@@ -8,6 +8,8 @@ from embedded import tiny
 from embedded.hub import READY, WEIGHTS
 from embedded.processes import needs_linux, servers_of, wait_for_exit
 
+pytestmark = pytest.mark.slow
+
 MODEL = "SmolLM3-3B.gguf"
 
 

@@ -1,10 +1,13 @@
 """An approver's inbox, and what each caller is offered."""
 
+import pytest
 from inspector.screen import answer, button, details, open_run, section, sign_in, step
 from playwright.sync_api import expect
 
 from retinue import Agent, Caller, Context, tool, workflow
 from retinue.testing import ScriptedModel, call
+
+pytestmark = pytest.mark.slow
 
 TOKENS = {
     "of-ada": Caller("ada", tenant="acme"),

@@ -3,6 +3,7 @@
 import re
 from dataclasses import dataclass
 
+import pytest
 from inspector.screen import answer, details, message_box, open_run, section, step
 from playwright.sync_api import expect
 from serving.desk import hold, refund
@@ -10,6 +11,8 @@ from serving.desk import hold, refund
 from retinue import Agent, Hooks, ModelError, ModelResponse, Team, workflow
 from retinue.models import Fallback
 from retinue.testing import ScriptedModel, call
+
+pytestmark = pytest.mark.slow
 
 
 def test_a_model_call_says_what_a_deleted_turn_erased(page, site):

@@ -1,5 +1,6 @@
 """A session as a chat."""
 
+import pytest
 from inspector.screen import answer, button, hold_requests, lose_next_response, message_box, open_run, redraw, step
 from playwright.sync_api import expect
 from serving.desk import clerk, desk, hold
@@ -8,6 +9,8 @@ from serving.paced import RESET, PacedModel
 
 from retinue import Agent, File, ask_user
 from retinue.testing import ScriptedModel, call
+
+pytestmark = pytest.mark.slow
 
 PIXEL = bytes.fromhex(
     "89504e470d0a1a0a0000000d49484452000000010000000108060000001f15c489"

@@ -10,7 +10,7 @@ from serving.hosting import process
 LEGIBILITY = Path(__file__).with_name("legibility.js").read_text()
 PHONE = {"width": 390, "height": 720}
 
-pytestmark = pytest.mark.xdist_group("demo")
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("demo")]
 
 
 @pytest.fixture(scope="module")

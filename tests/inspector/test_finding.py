@@ -2,11 +2,14 @@
 
 import contextlib
 
+import pytest
 from inspector.screen import button, details, open_run, section, step
 from playwright.sync_api import expect
 from serving.desk import desk
 
 from retinue import workflow
+
+pytestmark = pytest.mark.slow
 
 
 def listed(page):

@@ -3,6 +3,7 @@
 import json
 import re
 
+import pytest
 from inspector.screen import answer, button, open_run, step
 from playwright.sync_api import expect
 
@@ -11,6 +12,8 @@ from retinue.evals import Case, evaluate
 from retinue.models import Price
 from retinue.testing import ScriptedModel, call
 from retinue.tools import Memory
+
+pytestmark = pytest.mark.slow
 
 
 def rows(page, table):

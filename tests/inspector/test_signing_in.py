@@ -9,6 +9,8 @@ from serving.hosting import TOKENS, hosted
 
 from retinue.server import create_app
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.xdist_group("services")
 @pytest.mark.parametrize(("engine", "deployed"), [("firefox", True)])

@@ -2,6 +2,7 @@
 
 import re
 
+import pytest
 from inspector.screen import answer, button, details, hold_requests, open_run, redraw, section, step
 from playwright.sync_api import expect
 from serving.desk import desk, refund
@@ -9,6 +10,8 @@ from serving.desk import desk, refund
 from retinue import Agent, Context, File, GroupChat, Handoff, Team, tool, workflow
 from retinue.models import Price
 from retinue.testing import ScriptedModel, call
+
+pytestmark = pytest.mark.slow
 
 
 def saying(name, text="Yes.", **options):

@@ -2,11 +2,14 @@
 
 import re
 
+import pytest
 from inspector.screen import answer, button, open_run, redraw, step
 from playwright.sync_api import expect
 
 from retinue import Agent, tool, workflow
 from retinue.testing import ScriptedModel, call
+
+pytestmark = pytest.mark.slow
 
 
 def test_a_signal_is_sent_from_its_card_and_a_timer_says_when_it_ends(page, site):

@@ -32,6 +32,7 @@ EXITS = {
 
 
 @pytest.mark.parametrize("ending", EXITS.values(), ids=EXITS)
+@pytest.mark.slow
 def test_a_program_exits_cleanly_and_stops_even_a_server_that_ignores_its_closed_stdin(fake, ending):
     script = f"""
 import asyncio, pathlib

@@ -148,6 +148,7 @@ def example(schema, definitions):
 
 @pytest.mark.skipif(not PUBLIC.exists(), reason="needs the public documents")
 @pytest.mark.parametrize(("file", "count"), [("petstore.yaml", 19), ("openai.json.gz", 288)])
+@pytest.mark.slow
 def test_a_public_document_loads_whole_and_each_call_goes_where_it_says(api, file, count):
     toolset = OpenAPI(PUBLIC / file, base_url=api.url)
     tools = tools_of(toolset)

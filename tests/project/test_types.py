@@ -1,6 +1,7 @@
 import subprocess
 import sys
 
+import pytest
 from programs import ROOT
 
 PROGRAM = """
@@ -64,6 +65,7 @@ async def main() -> None:
 """
 
 
+@pytest.mark.slow
 def test_mypy_knows_the_type_of_a_users_output(tmp_path):
     (tmp_path / "program.py").write_text(PROGRAM)
     command = [sys.executable, "-m", "mypy", "--follow-imports=silent", tmp_path / "program.py"]

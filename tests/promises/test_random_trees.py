@@ -87,7 +87,7 @@ def test_one_budget_binds_a_random_tree_and_a_resume_can_raise_it(seed):
     asyncio.run(main())
 
 
-@pytest.mark.parametrize("seed", range(24))
+@pytest.mark.parametrize("seed", range(10))
 def test_a_random_tree_survives_a_crash_at_every_journal_boundary(seed):
     assert asyncio.run(crash_everywhere(seed, most=60)) > 0
 

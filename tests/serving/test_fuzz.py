@@ -2,10 +2,12 @@ import os
 import subprocess
 import sys
 
+import pytest
 from serving.desk import desk
 from serving.hosting import TOKENS, served
 
 
+@pytest.mark.slow
 def test_schemathesis_finds_no_server_error(tmp_path):
     """FUZZ_EXAMPLES=500 looks harder."""
     with served(desk, tmp_path / "runs.db", tokens=TOKENS) as api:

@@ -44,7 +44,7 @@ MEMBERS = {
 }
 
 
-@pytest.mark.parametrize(("kind", "history"), itertools.product(MEMBERS, [None, 2]))
+@pytest.mark.parametrize(("kind", "history"), list(itertools.product(MEMBERS, [None, 2])))
 def test_whichever_turns_are_deleted_and_when_each_message_shown_was_sent_in_that_place(kind, history):
     model = answering()
     with served(MEMBERS[kind](Agent(name="a", model=model, history=history))) as api:

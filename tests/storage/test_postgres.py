@@ -248,6 +248,7 @@ async def test_a_schema_made_later_for_the_user_does_not_hide_the_store(url, ope
     assert await opened(url).read("r") == entries(1)
 
 
+@pytest.mark.slow
 def test_the_durability_acceptance_checks_pass(url, tmp_path):
     checks = ROOT.parent / "shared" / "acceptance" / "test_durable.py"
     if not checks.exists():

@@ -25,7 +25,12 @@ class Arrivals:
         turn = asyncio.get_running_loop().create_future()
         heapq.heappush(self._due, (moment, next(self._numbers), turn))
         self._releaser = self._releaser or asyncio.create_task(self._release(), context=contextvars.Context())
-        await turn
+        try:
+            await turn
+        finally:
+            if self._releaser and all(waiting.done() for *_, waiting in self._due):  # it must not outlive the run
+                self._releaser.cancel()
+                self._releaser, self._due = None, []
 
     async def _release(self) -> None:
         while self._due:
