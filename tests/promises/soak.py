@@ -36,7 +36,7 @@ processes.set_forkserver_preload(["promises.checks", "retinue.stores.sqlite", "p
 
 def doomed(seed, folder):
     """Works on a tree, noting its work and what the store says is committed, until it kills itself."""
-    logging.disable(logging.WARNING)
+    logging.disable(logging.ERROR)  # each pretended crash is logged
     notes, chance = os.open(folder / "notes", os.O_WRONLY | os.O_CREAT | os.O_APPEND), random.Random(seed)
     left, delay = chance.randint(1, 12), chance.choice([0, 0.0003, 0.001, 0.003])
 
@@ -103,7 +103,7 @@ def main():
     parser.add_argument("--kills", type=int, default=200)
     parser.add_argument("--seed", type=int, default=1000, help="the first")
     options = parser.parse_args()
-    logging.disable(logging.WARNING)
+    logging.disable(logging.ERROR)  # each pretended crash is logged
     crashes, kills, seed = 0, 0, options.seed
     while crashes < options.crashes:
         crashes, seed = crashes + asyncio.run(crash_everywhere(seed, most=100)), seed + 1

@@ -10,14 +10,17 @@ from datetime import datetime
 
 import botocore.session
 import pytest
+from programs import ROOT
 from providers.server import Recorder, Reply, complete
 
 from retinue import Agent, ConfigError, File, Message, ModelError, ToolCall
 from retinue.core.messages import ProviderTool, ToolSpec
 from retinue.models import Bedrock
+from retinue.tools import OpenAPI
 
 CLAUDE = "us.anthropic.claude-sonnet-4-5-20250929-v1:0"
 ARN = "arn:aws:bedrock:eu-west-1:123456789012:application-inference-profile/abc"
+DOCUMENTS = ROOT.parent / "shared" / "data" / "openapi"
 TOKEN = "dummy/session+token=="
 USAGE = {"inputTokens": 600, "outputTokens": 50, "totalTokens": 1050, "cacheReadInputTokens": 400}
 TOOL = ToolSpec("weigh", "", {"type": "object", "properties": {"kg": {"type": "integer"}}})
@@ -85,7 +88,8 @@ def says(*blocks, reason="end_turn"):
 
 def with_bytes(value):
     if isinstance(value, dict):
-        return {k: b64decode(v) if k in ("bytes", "redactedContent") else with_bytes(v) for k, v in value.items()}
+        binary = {k for k in ("bytes", "redactedContent") if isinstance(value.get(k), str)}
+        return {k: b64decode(v) if k in binary else with_bytes(v) for k, v in value.items()}
     return [with_bytes(item) for item in value] if isinstance(value, list) else value
 
 
@@ -252,3 +256,13 @@ def test_what_is_missing_is_named(server, monkeypatch):
     with pytest.raises(ModelError, match="no AWS credentials"):
         complete(Bedrock(CLAUDE, region="us-east-1"))
     assert not server.requests
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not DOCUMENTS.exists(), reason="needs the public documents")
+@pytest.mark.parametrize(("file", "count"), [("petstore.yaml", 19), ("openai.json.gz", 288)])
+def test_the_tools_of_a_public_openapi_document_make_a_valid_request(server, file, count):
+    server.replies = [says({"text": "Hi"})]
+    Agent(name="a", model=Bedrock(CLAUDE), tools=[OpenAPI(DOCUMENTS / file, base_url=server.url)]).run("go")
+    assert sum("toolSpec" in tool for tool in server.body["toolConfig"]["tools"]) == count
+    assert_botocore_agrees(server, CLAUDE)
