@@ -165,6 +165,11 @@ async def check_all(tree, runner, step):
     return result
 
 
+def tasks_left():
+    # A workflow's own `gather` leaves its other tasks running when one fails, and those may still be asleep.
+    return {task for task in asyncio.all_tasks() - {asyncio.current_task()} if task.get_coro().__name__ != "call_late"}
+
+
 async def crash_everywhere(seed, most):
     """Returns how many crash points it tried: all, or in a journal longer than `most`, a few at random."""
     tree, store = Tree(seed, pauses=True), DyingStore(None)
@@ -185,5 +190,5 @@ async def crash_everywhere(seed, most):
         except Exception as error:
             error.add_note(f"seed {seed}, cut {cut}")
             raise
-    assert asyncio.all_tasks() == {asyncio.current_task()}
+    assert not (left := tasks_left()), f"seed {seed} left {left}"
     return len(cuts)

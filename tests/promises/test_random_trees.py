@@ -12,6 +12,7 @@ from promises.checks import (
     check_stream,
     crash_everywhere,
     runner_for,
+    tasks_left,
 )
 from promises.soak import kill_and_recover
 from promises.trees import Tree, history_fault
@@ -33,9 +34,7 @@ async def streamed(runner, cancel_at=None, **options):
             if len(events) == cancel_at:
                 stream.cancel()
     await asyncio.sleep(0)
-    # A workflow's `gather` leaves its other tasks running when one fails, and those may still be asleep.
-    left = {task for task in asyncio.all_tasks() if task.get_coro().__name__ != "call_late"}
-    assert left == {asyncio.current_task()}
+    assert not tasks_left()
     return stream.result, events
 
 
