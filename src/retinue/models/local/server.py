@@ -75,6 +75,7 @@ class Server:
         command = [sys.executable, "-P", "-m", "retinue.models.local.child"]
         environment = {
             "HF_HUB_DISABLE_XET": "1",  # Plain HTTP keeps every partial file in our scratch folder.
+            "GOMP_SPINCOUNT": "3000",  # At the default, 300,000, one other busy process nearly doubles a call's time.
             **os.environ,
             "HF_HUB_DISABLE_TELEMETRY": "1",
             "PYTHONPATH": os.pathsep.join(filter(None, map(str, sys.path))),

@@ -13,7 +13,7 @@ _MOST_FACTS = 20
 
 _INSTRUCTIONS = """\
 You keep an assistant's long-term memory of one user. You are given JSON: `known` holds what is already remembered, \
-`user` is what the user has just said, `before` is what the assistant had said before that, and `answer` is its reply.
+`before` is what the assistant last said, and `user` is what the user has said since.
 
 List the lasting facts that the user has stated about themselves, such as their circumstances, preferences and plans. \
 Write each as one short sentence that makes sense alone. Leave out what is already known, what matters only to this \
@@ -49,9 +49,9 @@ class _Reply(msgspec.Struct):
     facts: list[Fact]
 
 
-def request_for_facts(known: Sequence[dict[str, str]], before: str, said: str, answer: str) -> ModelRequest:
-    """Tool results are left out, so that a web page or a file cannot write itself into the memory."""
-    parts = {"known": known, "before": before[-LONGEST_PART:], "user": said, "answer": answer[:LONGEST_PART]}
+def request_for_facts(known: Sequence[dict[str, str]], before: str, said: str) -> ModelRequest:
+    """Leaves out tool results and the answer that repeats them, as a model may take them for facts about the user."""
+    parts = {"known": known, "before": before[-LONGEST_PART:], "user": said}
     return ModelRequest(instructions=_INSTRUCTIONS, messages=[Message("user", as_text(parts))], output_schema=_SCHEMA)
 
 

@@ -153,7 +153,7 @@ class Memory(Toolset):
             return (await self._add(ctx, id, text, replaces)).id
 
         known = await ctx.step(recall_memories, idempotent=True)
-        request = request_for_facts(known, notes["before"], said, as_text(to_json(output)))
+        request = request_for_facts(known, notes["before"], said)
         reply = await ctx.call_model(request, model=self._model, key="extract memories")
         try:
             for number, fact in enumerate(read_facts(reply.text, known)):
