@@ -41,7 +41,7 @@ test-lowest: | $(BIN)/uv
 NEWEST := $(VENV)-newest
 test-newest: | $(BIN)/uv
 	$(BIN)/uv venv --quiet --clear --python .cache/python/bin/python $(NEWEST)
-	$(BIN)/uv pip install --quiet --python $(NEWEST)/bin/python --constraint constraints.txt -e . pytest pytest-timeout pytest-xdist
+	$(BIN)/uv pip install --quiet --python $(NEWEST)/bin/python --constraint constraints.txt -e . numpy pytest pytest-timeout pytest-xdist
 	$(NEWEST)/bin/pytest -q -n 2 tests/runtime tests/durable/test_pauses.py tests/promises/test_random_trees.py \
 		-k "not (postgres or sqlite or journal_boundary or real_kills)"
 

@@ -30,4 +30,4 @@ def test_schedules_are_added_listed_and_removed(folder):
     assert "five fields" in folder.sh(f"{add} often", code=2).stderr
     assert "09:30 JST" in folder.sh(f"{add} '30 9 * * *'").stdout
     assert folder.sh("retinue schedules list").stdout.startswith("restock (order, 30 9 * * *): next at")
-    assert folder.sh("retinue schedules remove restock && retinue schedules list").stderr == "No schedules.\n"
+    assert folder.sh("retinue schedules delete restock && retinue schedules list").stderr == "No schedules.\n"

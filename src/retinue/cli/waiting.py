@@ -124,16 +124,16 @@ def list_schedules(
         say("No schedules.")
 
 
-@schedules.command("remove")
-def remove_schedule(
+@schedules.command("delete")
+def delete_schedule(
     id: _Id, tenant: options.Tenant = None, db: options.Db = options.DEFAULT_DB, traceback: options.Traceback = False
 ) -> None:
-    """Remove a schedule. The runs that it has started stay."""
+    """Delete a schedule. The runs that it has started stay."""
     from retinue.cli.output import emit
 
     with open_runs(db) as runner:
         runner.unschedule(id, tenant=tenant)
-    emit("Removed.")
+    emit("Deleted.")
 
 
 def _when(moment: float | None, timezone: str) -> str:
