@@ -38,12 +38,13 @@ test-lowest: | $(BIN)/uv
 		tests/openapi_tools/test_requests.py
 
 # The engine depends on how asyncio behaves, so its tests also run on the Python that scripts/install-tools fetched.
+# test_tools.py is left out, as the pinned NumPy has no wheel for it.
 NEWEST := $(VENV)-newest
 test-newest: | $(BIN)/uv
 	$(BIN)/uv venv --quiet --clear --python .cache/python/bin/python $(NEWEST)
-	$(BIN)/uv pip install --quiet --python $(NEWEST)/bin/python --constraint constraints.txt -e . numpy pytest pytest-timeout pytest-xdist
+	$(BIN)/uv pip install --quiet --python $(NEWEST)/bin/python --constraint constraints.txt -e . pytest pytest-timeout pytest-xdist
 	$(NEWEST)/bin/pytest -q -n 2 tests/runtime tests/durable/test_pauses.py tests/promises/test_random_trees.py \
-		-k "not (postgres or sqlite or journal_boundary or real_kills)"
+		--ignore tests/runtime/test_tools.py -k "not (postgres or sqlite or journal_boundary or real_kills)"
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
