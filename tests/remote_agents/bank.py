@@ -27,7 +27,7 @@ async def pay() -> str:
 
 async def before_model(ctx, request):
     if request.messages[-1].role == "tool":
-        await ctx.step(lambda: None)  # its start is a commit, so the tool's result is stored
+        await ctx.step(lambda: None, idempotent=True)  # its start is a commit, so the tool's result is stored
         await hold("model")
 
 
