@@ -122,6 +122,7 @@ class Execution:
             self.journal.add(record)
             self.journal.seq = record.event.seq
         root = self.journal.index().root
+        root.reopen_unhandled()
         self.replay = Replay(root, never_ends=any(plugin.replays_only for plugin in self.plugins))
         return root
 

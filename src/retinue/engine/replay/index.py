@@ -1,7 +1,7 @@
 """A journal, arranged as the tree of the steps that wrote it, so that a replay can look each step up.
 
 A step that failed fails again on a replay, so that the code which handled the failure takes the same path. There is
-one exception: if the failure also ended the step above, the step is *reopened*, because resuming means trying it again.
+one exception: if no code handled the failure, the step is *reopened*, because resuming means trying it again.
 """
 
 from collections.abc import Iterator
@@ -56,6 +56,21 @@ class RecordedStep:
     def reopen(self) -> None:
         self.failure, self.failures = None, 0
 
+    def reopen_unhandled(self, stop_reason: str | None = None) -> None:
+        """Reopen the failures beneath it that were still on their way up when their run was cancelled.
+
+        After a crash they go on as they would have, but for a LimitError: the resume may have raised the limit.
+        """
+        stop_reason = self.run.stop_reason if self.run else stop_reason
+        for child in self.children.values():
+            failure = child.failure and not child.contained and child.failure.event
+            is_limit = failure and failure.error.type == "LimitError"
+            if failure and failure.seq >= self.last_start and stop_reason and (is_limit or stop_reason == "cancelled"):
+                child.reopen()
+                self.reopen_cancelled(failure.seq)
+            if not (child.done or child.failure or child.cancelled):
+                child.reopen_unhandled(stop_reason)
+
     def reopen_cancelled(self, since: int) -> None:
         """Children that were cancelled from `since` on were stopped by this step's own end, so they run again."""
         for child in self.children.values():
@@ -92,6 +107,7 @@ class RecordedRun:
         self.tally = Tally()
         self.seconds = 0.0
         self.attempt: e.RunStartedEvent | None = None  # the start of an attempt that has not ended
+        self.stop_reason: str | None = None  # if its last attempt was "cancelled" or "interrupted"
 
     def lineage(self) -> Iterator["RecordedRun"]:
         run: RecordedRun | None = self
@@ -153,7 +169,7 @@ class Index:
         self.open_calls.pop(node, None)
         if isinstance(event, e.RUN_ENDINGS) and run.attempt:
             run.seconds += event.time - run.attempt.time
-            run.attempt = None
+            run.attempt, run.stop_reason = None, getattr(event, "reason", None)
         match event:
             case e.RunStartedEvent():
                 run.attempt, node.failure, node.cancelled, node.disrupted = event, None, None, False

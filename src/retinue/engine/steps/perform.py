@@ -74,6 +74,7 @@ async def perform(
             if not _may_retry(frame, policy, error, failures, recorded, repeatable):
                 raise
             log.warning("Retrying (%d of %d) in run %s: %s", failures, policy.retries, execution.row.run_id, error)
+        recorded.reopen_unhandled()
         if writes := list(recorded.writes()):
             execution.state.undo(writes)  # the retry applies them again as it reaches their steps
         if policy.delay:
