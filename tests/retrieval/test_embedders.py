@@ -41,6 +41,12 @@ def test_an_openai_compatible_server_embeds_in_batches_and_is_retried(server):
     assert max(len(request.body["input"]) for request in server.requests) == 64
 
 
+@pytest.mark.parametrize("option", ["temperature", "max_tokens", "dimensions"])
+def test_an_option_that_an_embedder_would_ignore_is_refused(option):
+    with pytest.raises(ConfigError, match=f"Embedder has no option '{option}'.*extra_body"):
+        Embedder("openai:m", **{option: 1})
+
+
 def test_gemini_is_sent_what_its_own_sdk_sends(server, monkeypatch):
     from google import genai
 

@@ -24,7 +24,7 @@ Headers = Given[Mapping[str, str]]
 Body = Given[Mapping[str, Any]]
 
 
-class Options(TypedDict, total=False):
+class ProviderOptions(TypedDict, total=False):
     base_url: str | None
     api_key: Key | None
     provider: str | None
@@ -34,6 +34,12 @@ class Options(TypedDict, total=False):
     total_timeout: float | None
     max_concurrency: int | None
     max_reply_bytes: int
+    extra_body: Body | None
+    extra_headers: Headers | None
+    price: Price | None
+
+
+class Options(ProviderOptions, total=False):
     temperature: float | None
     top_p: float | None
     max_tokens: int | None
@@ -41,9 +47,6 @@ class Options(TypedDict, total=False):
     seed: int | None
     reasoning: str | int | None
     parallel_tool_calls: bool | None
-    extra_body: Body | None
-    extra_headers: Headers | None
-    price: Price | None
 
 
 class Settings(msgspec.Struct, frozen=True, kw_only=True):

@@ -17,7 +17,7 @@ from retinue.models.codecs.base import Codec, Decoder, encode
 from retinue.models.codecs.chat import ChatCodec
 from retinue.models.codecs.gemini import GeminiCodec
 from retinue.models.hosted import HostedModel
-from retinue.models.settings import Options
+from retinue.models.settings import ProviderOptions
 from retinue.tools.retrieval.embedders.base import BaseEmbedder
 
 _PROVIDERS = "azure", "gemini", "google", "mistral", "ollama", "openai", "openrouter", "vllm"
@@ -31,7 +31,11 @@ class Embedder(BaseEmbedder):
     Any OpenAI-compatible server is "openai:NAME" with a `base_url`. `extra_body` adds fields, such as `dimensions`.
     """
 
-    def __init__(self, model: str, **options: Unpack[Options]) -> None:
+    def __init__(self, model: str, **options: Unpack[ProviderOptions]) -> None:
+        known = ProviderOptions.__optional_keys__
+        if unknown := next((option for option in options if option not in known), None):
+            hint = suggestion(unknown, known)
+            raise ConfigError(f"Embedder has no option {unknown!r}.{hint} A provider's own fields go in extra_body.")
         provider, _, name = (part.strip() for part in str(model).partition(":"))
         if not name:
             raise ConfigError(
