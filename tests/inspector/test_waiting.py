@@ -48,7 +48,7 @@ def test_an_approval_says_when_it_expires_and_one_that_did_is_not_shown_as_a_per
     api = site.serve(Agent(name="a", model=model, tools=[brief, patient]))
     open_run(page, api, api.start("go"))
     card = page.get_by_role("article", name="Approve patient")
-    expect(card).to_contain_text(re.compile(r"It is denied in (3d 0h|2d 23h).*if nobody answers"))
+    expect(card).to_contain_text(re.compile(r"If nobody answers, it is denied in (3d 0h|2d 23h)"))
     expect(step(page, "approve brief")).to_contain_text("expired")
     button(card, "Approve").click()
     expect(answer(page)).to_have_text("Done.")

@@ -24,12 +24,12 @@ const SHORTCUTS = {
   a: ["Go to the first open request", focus('.request[data-done="false"] input')],
   m: ["Go to the message box", focus(".composer textarea")],
   t: ["Light or dark", toggleTheme],
-  "?": ["Show these keys", showShortcuts],
+  "?": ["Show these shortcuts", showShortcuts],
 };
 
 export function showShortcuts() {
   const keys = [...Object.entries(SHORTCUTS), ["↑ ↓ ← →", ["Move, fold and unfold"]], ["Esc", ["Leave a field"]]];
-  showDialog("Keys", (close) => html`
+  showDialog("Shortcuts", (close) => html`
     <${Facts} pairs=${keys.map(([key, [meaning]]) => [html`<kbd>${key}</kbd>`, meaning])} />
     <div class="buttons"><button onClick=${() => close()}>Close</button></div>`);
 }

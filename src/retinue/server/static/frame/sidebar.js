@@ -65,7 +65,7 @@ export function Sidebar({ address: { page, id } }) {
       ${server.user_id && html`<${Account} />`}
       <footer>
         <a class="button quiet" href="docs">API</a>
-        <button class="quiet" onClick=${showShortcuts}>Keys</button>
+        <button class="quiet" onClick=${showShortcuts}>Shortcuts</button>
         <button class="quiet theme" onClick=${toggleTheme} aria-label="Switch between light and dark"><${Icon} name="theme" /></button>
       </footer>
     </aside>`;

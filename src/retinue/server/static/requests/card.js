@@ -15,7 +15,7 @@ import { FORMS } from "./forms.js";
 
 const TITLES = { approval: "Approve", in_doubt: "Outcome unknown for", question: "Question", timer: "Sleeping", signal: "Waiting for the signal" };
 const ICONS = { in_doubt: "alert", timer: "clock", signal: "clock" };
-const AT_THE_END = { approval: "It is denied", timer: "It wakes" };
+const AT_THE_END = { approval: "If nobody answers, it is denied", timer: "It wakes" };
 const UNRECORDED = "The original run has no result for this call, and a fork runs no tools. Give the result that it should have.";
 const IN_DOUBT = `This call began, but was cut off before its result was stored. It may or may not have taken effect.
   Check the system that it acts on. If it did, give its result. If you cannot tell, leave it unknown, and the run goes
@@ -29,7 +29,7 @@ function obstacleTo(run, { kind, approvers, may_answer }) {
 }
 
 const deadline = ({ kind, until }) =>
-  `${AT_THE_END[kind] ?? "It times out"} in ${duration(Math.ceil(until - now()))}, on ${moment(until)}${kind === "approval" ? ", if nobody answers" : ""}.`;
+  `${AT_THE_END[kind] ?? "It times out"} in ${duration(Math.ceil(until - now()))}, on ${moment(until)}.`;
 
 /**
  * Whether a request that is no longer `listed` has closed. A run lists no requests while it works, so one of several
