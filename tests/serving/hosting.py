@@ -10,6 +10,7 @@ import sys
 import threading
 import time
 from pathlib import Path
+from urllib.parse import quote
 
 import httpx2
 import uvicorn
@@ -100,7 +101,7 @@ class Api(httpx2.Client):
         return response.json()["run_id"]
 
     def settled(self, run_id):
-        return self.get(f"/v1/runs/{run_id}", params={"wait": 50}).raise_for_status().json()
+        return self.get(f"/v1/runs/{quote(run_id)}", params={"wait": 50}).raise_for_status().json()
 
     def run(self, input, **fields):
         return self.settled(self.start(input, **fields))
