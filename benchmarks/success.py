@@ -123,7 +123,7 @@ def report(chosen, results):
         each = f"{sum(row['tokens'] for row in rows) / wins:,.0f}" if wins else "-"
         p = "-"
         if framework != "retinue" and "retinue" in chosen.frameworks:
-            p = f"{paired_p_value([row['success'] - results['retinue', row['task']]['success'] for row in rows]):.2f}"
+            p = f"{paired_p_value([row['success'] - results['retinue', row['task']]['success'] for row in rows]):.2g}"
         print(f"| {venvs.FRAMEWORKS[framework][0]} | {wins} of {len(ids)} | {low:.0%} to {high:.0%} | {each} | {p} |")
 
 
