@@ -23,9 +23,11 @@ import psutil
 from aiohttp import web
 
 from retinue import Agent, Team
+from retinue.models import OpenAIChat
 from retinue.server.listen import allow_many_connections
 
-team = Team(name="lead", members=[Agent(name="writer")])
+model = OpenAIChat("mock", max_concurrency=int(os.environ.get("LOAD_MODEL_CALLS", "0")) or None)
+team = Team(name="lead", members=[Agent(name="writer")], model=model)
 
 
 class Provider:
@@ -122,9 +124,8 @@ async def measure(url: str, server: psutil.Process, provider: Provider, options:
 
         runs = [Run(f"task-{number}.") for number in range(options.runs)]
         tasks = [asyncio.create_task(drive(http, run, posting)) for run in runs]
-        while (provider.calls < len(runs) or not all(run.attached for run in runs)) and not any(
-            t.done() for t in tasks
-        ):
+        calls = min(len(runs), options.model_calls or len(runs))
+        while (provider.calls < calls or not all(run.attached for run in runs)) and not any(t.done() for t in tasks):
             await asyncio.sleep(0.05)
         held, peak = sum(run.attached and not run.ended for run in runs), megabytes()
         released = time.monotonic()
@@ -163,8 +164,9 @@ async def main(options: argparse.Namespace) -> int:
     await web.TCPSite(mock, "127.0.0.1", 0, backlog=4096).start()
     environment = {name: value for name, value in os.environ.items() if not name.startswith("RETINUE_")}
     environment |= {"OPENAI_BASE_URL": f"http://127.0.0.1:{mock.addresses[0][1]}/v1", "OPENAI_API_KEY": "none"}
+    environment["LOAD_MODEL_CALLS"] = str(options.model_calls)
     with tempfile.TemporaryDirectory() as folder:
-        command = [sys.executable, "-m", "retinue", "serve", f"{__file__}:team", "--model", "openai-chat:mock"]
+        command = [sys.executable, "-m", "retinue", "serve", f"{__file__}:team"]
         command += ["--port", "0", "--db", f"{folder}/runs.db", "--max-runs", str(options.runs), "--drain", "0"]
         server = await asyncio.create_subprocess_exec(*command, env=environment, stderr=subprocess.PIPE)
         greeting = (await server.stderr.readline()).decode()
@@ -187,5 +189,8 @@ if __name__ == "__main__":
     parser.add_argument("--words", type=int, default=10, help="in each of a run's two text replies")
     parser.add_argument("--interval", type=float, default=0.25, help="seconds between words")
     parser.add_argument("--posting", type=int, default=20, help="requests to start a run that are made at a time")
+    parser.add_argument(
+        "--model-calls", type=int, default=0, help="the most in flight, where each run cannot have two open files"
+    )
     parser.add_argument("--timeout", type=float, default=180, help="seconds after which a stream counts as lost")
     sys.exit(asyncio.run(main(parser.parse_args())))
