@@ -24,10 +24,10 @@ _FIREFOX_SETTINGS = {
 }
 
 
-def launch(playwright, engine):
+def launch(playwright, engine, **options):
     if engine == "chromium":
-        return playwright.chromium.launch(executable_path=need("chromium"), args=_CHROMIUM_FLAGS)
+        return playwright.chromium.launch(executable_path=need("chromium"), args=_CHROMIUM_FLAGS, **options)
     # This channel drives a stock Firefox, where the default needs Playwright's own build.
     return playwright.firefox.launch(
-        channel="moz-firefox", executable_path=need("firefox-esr"), firefox_user_prefs=_FIREFOX_SETTINGS
+        channel="moz-firefox", executable_path=need("firefox-esr"), firefox_user_prefs=_FIREFOX_SETTINGS, **options
     )

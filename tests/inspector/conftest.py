@@ -16,10 +16,18 @@ expect.set_options(timeout=30_000)
 _WATCH_POLICY = "addEventListener('securitypolicyviolation', (e) => reportError(new Error(`blocked ${e.blockedURI}`)))"
 
 
+@pytest.fixture(scope="module")
+def downloads(tmp_path_factory):
+    """A folder to watch, as Playwright gives no download event in a stock Firefox."""
+    return tmp_path_factory.mktemp("downloads")
+
+
 @pytest.fixture(scope="module")  # Playwright keeps an event loop running in this thread until it is closed
-def browser_of():
+def browser_of(downloads):
     with sync_playwright() as playwright, contextlib.ExitStack() as browsers:
-        yield functools.cache(lambda engine: browsers.enter_context(launch(playwright, engine)))
+        yield functools.cache(
+            lambda engine: browsers.enter_context(launch(playwright, engine, downloads_path=downloads))
+        )
 
 
 @pytest.fixture

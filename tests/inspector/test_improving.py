@@ -1,11 +1,13 @@
 """Usage, memories, feedback, forks, cases and evaluations."""
 
+import contextlib
 import json
 import re
 
 import pytest
 from inspector.screen import answer, button, open_run, step
 from playwright.sync_api import expect
+from serving.hosting import until
 
 from retinue import Agent, tool
 from retinue.evals import Case, evaluate
@@ -59,7 +61,12 @@ def test_a_memory_is_corrected_and_forgotten(page, site):
     assert [memory.text for memory in runner.memories(user_id="ada")] == ["Likes coffee."]
 
 
-def test_feedback_is_given_and_found_and_the_run_is_saved_as_a_case(page, site):
+def saved_in(folder):
+    with contextlib.suppress(FileNotFoundError):  # a browser renames a file once it has all of it
+        return "".join(file.read_text() for file in folder.iterdir())
+
+
+def test_feedback_is_given_and_found_and_the_run_is_saved_as_a_case(page, site, downloads):
     api = site.serve(Agent(name="a", model=saying("Maybe.")))
     api.run("Another")
     run = api.run("Will it rain?")
@@ -72,9 +79,8 @@ def test_feedback_is_given_and_found_and_the_run_is_saved_as_a_case(page, site):
     expect(page.get_by_role("group", name="Feedback")).to_contain_text("“Too vague.”")
     assert api.settled(run["run_id"])["feedback"].items() >= {"score": 0, "comment": "Too vague."}.items()
 
-    with page.expect_download() as download:
-        button(page, "Save as a case").click()
-    [line] = download.value.path().read_text().splitlines()
+    button(page, "Save as a case").click()
+    [line] = until(lambda: saved_in(downloads)).splitlines()
     assert json.loads(line)["input"] == "Will it rain?"
 
     page.goto(f"{api.url}/#/runs?feedback=bad")

@@ -101,7 +101,7 @@ class Api(httpx2.Client):
         return response.json()["run_id"]
 
     def settled(self, run_id):
-        return self.get(f"/v1/runs/{quote(run_id)}", params={"wait": 50}).raise_for_status().json()
+        return self.get(f"/v1/runs/{quote(run_id, safe='')}", params={"wait": 50}).raise_for_status().json()
 
     def run(self, input, **fields):
         return self.settled(self.start(input, **fields))

@@ -206,7 +206,7 @@ def test_a_run_with_any_id_from_python_can_be_inspected(tmp_path):
     with Runner(desk, db=tmp_path / "runs.db") as runner:
         runner.run("hi", run_id="team/7 é", session_id="a/b")
     with served(None, tmp_path / "runs.db") as api:
-        assert api.settled("team%2F7 é")["status"] == "completed"
+        assert api.settled("team/7 é")["status"] == "completed"
         assert api.events("team%2F7 é")[-1]["event"] == "run_completed"
         assert api.get("/v1/sessions/a%2Fb/history").json()["messages"][0]["text"] == "hi"
 
