@@ -69,7 +69,7 @@ def test_a_random_tree_can_be_cancelled_anywhere_and_its_session_goes_on(seed):
     assert tree.faults == []
 
 
-@pytest.mark.parametrize("seed", range(100))
+@pytest.mark.parametrize("seed", [*range(100), 5766, 15361])  # in the last two, a delegation is cut off as it fails
 def test_one_budget_binds_a_random_tree_and_a_resume_can_raise_it(seed):
     tree, limit = Tree(seed), seed % 5 + 1
 

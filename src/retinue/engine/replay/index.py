@@ -57,15 +57,16 @@ class RecordedStep:
         self.failure, self.failures = None, 0
 
     def reopen_unhandled(self, stop_reason: str | None = None) -> None:
-        """Reopen the failures beneath it that were still on their way up when their run was cancelled.
+        """Reopen the failures beneath it that were still on their way up when their run failed or was cancelled.
 
         After a crash they go on as they would have, but for a LimitError: the resume may have raised the limit.
         """
         stop_reason = self.run.stop_reason if self.run else stop_reason
+        was_crash = stop_reason == "interrupted"
         for child in self.children.values():
             failure = child.failure and not child.contained and child.failure.event
             is_limit = failure and failure.error.type == "LimitError"
-            if failure and failure.seq >= self.last_start and stop_reason and (is_limit or stop_reason == "cancelled"):
+            if failure and failure.seq >= self.last_start and stop_reason and (is_limit or not was_crash):
                 child.reopen()
                 self.reopen_cancelled(failure.seq)
             if not (child.done or child.failure or child.cancelled):
@@ -107,7 +108,7 @@ class RecordedRun:
         self.tally = Tally()
         self.seconds = 0.0
         self.attempt: e.RunStartedEvent | None = None  # the start of an attempt that has not ended
-        self.stop_reason: str | None = None  # if its last attempt was "cancelled" or "interrupted"
+        self.stop_reason: str | None = None  # if its last attempt was "failed", "cancelled" or "interrupted"
 
     def lineage(self) -> Iterator["RecordedRun"]:
         run: RecordedRun | None = self
@@ -169,7 +170,8 @@ class Index:
         self.open_calls.pop(node, None)
         if isinstance(event, e.RUN_ENDINGS) and run.attempt:
             run.seconds += event.time - run.attempt.time
-            run.attempt, run.stop_reason = None, getattr(event, "reason", None)
+            run.attempt = None
+            run.stop_reason = "failed" if isinstance(event, e.RunFailedEvent) else getattr(event, "reason", None)
         match event:
             case e.RunStartedEvent():
                 run.attempt, node.failure, node.cancelled, node.disrupted = event, None, None, False
