@@ -190,7 +190,7 @@ if __name__ == "__main__":
     parser.add_argument("--interval", type=float, default=0.25, help="seconds between words")
     parser.add_argument("--posting", type=int, default=20, help="requests to start a run that are made at a time")
     parser.add_argument(
-        "--model-calls", type=int, default=0, help="the most in flight, where each run cannot have two open files"
+        "--model-calls", type=int, default=0, help="the most at once, to stay under the limit on open files (0: any)"
     )
     parser.add_argument("--timeout", type=float, default=180, help="seconds after which a stream counts as lost")
     sys.exit(asyncio.run(main(parser.parse_args())))

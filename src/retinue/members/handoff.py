@@ -132,7 +132,7 @@ class Handoff(Pattern[Output]):
                 conversation.record(HandoffEvent, step=f"~hop{turn}", source=holder.name, target=target.name)
                 sender, holder = holder, target
             if conversation.messages[-1].role == "assistant":  # some providers refuse to continue from their own turn
-                # Unless it is told to act, a small model repeats the last holder's "I will transfer you".
+                # Unless it is told to act, a small model may repeat the last holder's "I will transfer you".
                 handed_over = f"{holder.name}, it is your turn. Do what is left of the user's request."
                 conversation.say(handed_over if target else "Go on, or finish.", step=f"~note{turn}")
         raise ctx.error(LimitError, f"Nobody finished in {self.max_turns} turns. Raise max_turns, or change on_answer.")

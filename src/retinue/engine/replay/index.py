@@ -57,18 +57,20 @@ class RecordedStep:
         self.failure, self.failures = None, 0
 
     def reopen_unhandled(self, stop_reason: str | None = None) -> None:
-        """Reopen the failures beneath it that were still on their way up when their run failed or was cancelled.
+        """Reopen each failure beneath it that no code had yet handled when its run failed or was cancelled.
 
-        After a crash they go on as they would have, but for a LimitError: the resume may have raised the limit.
+        A crash is different: the failure is replayed, so that the run goes on as it would have. Only a LimitError is
+        reopened then, because the resume may have raised the limit.
         """
         stop_reason = self.run.stop_reason if self.run else stop_reason
         was_crash = stop_reason == "interrupted"
         for child in self.children.values():
             failure = child.failure and not child.contained and child.failure.event
-            is_limit = failure and failure.error.type == "LimitError"
-            if failure and failure.seq >= self.last_start and stop_reason and (is_limit or not was_crash):
-                child.reopen()
-                self.reopen_cancelled(failure.seq)
+            if stop_reason and failure:
+                was_handled = failure.seq < self.last_start  # the code went on to another step
+                if not was_handled and (not was_crash or failure.error.type == "LimitError"):
+                    child.reopen()
+                    self.reopen_cancelled(failure.seq)
             if not (child.done or child.failure or child.cancelled):
                 child.reopen_unhandled(stop_reason)
 
@@ -108,7 +110,7 @@ class RecordedRun:
         self.tally = Tally()
         self.seconds = 0.0
         self.attempt: e.RunStartedEvent | None = None  # the start of an attempt that has not ended
-        self.stop_reason: str | None = None  # if its last attempt was "failed", "cancelled" or "interrupted"
+        self.stop_reason: str | None = None  # "failed", "cancelled" or "interrupted", if its last attempt ended so
 
     def lineage(self) -> Iterator["RecordedRun"]:
         run: RecordedRun | None = self
